@@ -1,0 +1,3 @@
+from rscount.cli import run
+
+run()

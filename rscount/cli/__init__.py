@@ -1,0 +1,41 @@
+"""The command line: one thin file a command. Heavy libraries load only when a command runs."""
+
+import sys
+from typing import Any
+
+import click
+
+import rscount
+from rscount.cli import demo, evaluate, info, predict, train
+from rscount.cli.interruption import INTERRUPTED, exit_promptly_on_interrupt
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except rscount.RscountError as error:
+            raise click.ClickException(" ".join(str(error).splitlines())) from error
+        except KeyboardInterrupt:
+            click.echo("Stopped.", err=True)
+            ctx.exit(INTERRUPTED)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(rscount.__version__, prog_name="rscount")
+def main() -> None:
+    """Count buildings, vehicles, ships and trees in large aerial and satellite scenes.
+
+    Start with `rscount demo`.
+    """
+
+
+for _command in (demo.demo, train.train, predict.predict, evaluate.evaluate, info.info):
+    main.add_command(_command)
+
+
+def run() -> None:
+    exit_promptly_on_interrupt()
+    for stream in (sys.stdout, sys.stderr):  # A narrow code page must not lose a finished count.
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    main(prog_name="rscount")

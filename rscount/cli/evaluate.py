@@ -1,0 +1,58 @@
+"""`rscount evaluate`"""
+
+from typing import Any
+
+import click
+
+import rscount
+from rscount.cli import options
+from rscount.cli.printing import describe_counts, print_facts, print_json, print_table
+
+
+@click.command()
+@options.data
+@options.label_options
+@options.model
+@click.option(
+    "--split",
+    type=click.Choice(["train", "val", "test", "all"]),
+    default="test",
+    show_default=True,
+    help="The part of the data to score.",
+)
+@click.option(
+    "--radius",
+    type=options.LENGTH,
+    help="How near a match is: 6m, 10px.  [default: half the objects' side, or 10 model pixels]",
+)
+@options.threshold
+@click.option("--float", "use_float", is_flag=True, help="Score the float graph, not the int8 one.")
+@click.option(
+    "--per-image", metavar="FILE.csv", help="Write each image's true and predicted count."
+)
+@options.threads
+@options.overwrite
+@options.reporting
+def evaluate(as_json: bool, **arguments: Any) -> None:
+    """Score a model on labelled imagery."""
+    result = rscount.evaluate(**arguments)
+    if as_json:
+        print_json(result.to_dict())
+        return
+    print_facts(
+        {
+            "Model": result.model,
+            "Images": f"{result.images:,} ({result.split})",
+            "Count": f"{result.predicted:,} of {result.true:,} ({result.bias:+.1%})",
+            "Error": f"MAE {result.mae:.2f}, RMSE {result.rmse:.2f} an image",
+            "Matches": f"F {result.f1:.3f}, precision {result.precision:.3f}, "
+            f"recall {result.recall:.3f}, AP {result.ap:.3f}, within {result.radius}",
+            "Dropped": describe_counts(result.dropped),
+        }
+    )
+    if len(result.classes) > 1:
+        rows = [
+            (name, f"{s['true']:,}", f"{s['predicted']:,}", f"{s['mae']:.2f}", f"{s['f1']:.3f}")
+            for name, s in result.classes.items()
+        ]
+        print_table(("Class", "True", "Predicted", "MAE", "F"), rows)

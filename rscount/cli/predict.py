@@ -1,0 +1,117 @@
+"""`rscount predict`"""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import rscount
+from rscount import limits
+from rscount.cli import options
+from rscount.cli.printing import (
+    describe_counts,
+    describe_pixel_size,
+    print_facts,
+    print_json,
+    print_table,
+)
+
+if TYPE_CHECKING:
+    from rscount.counting.prediction import Prediction, SceneCount
+
+_LISTED_SCENES = 50
+_COORDINATE_NOTES = {
+    "pixels": "No georeference: the points are in pixel coordinates (column, -row).",
+    "map, no CRS": "No CRS: the points are in the scene's own map coordinates.",
+}
+
+
+@click.command()
+@click.argument("scenes", metavar="SCENE...", nargs=-1, required=True)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Points as .geojson, .geojsonl, .gpkg, .shp, .fgb or .csv; - is GeoJSON on stdout.",
+)
+@options.model
+@options.threshold
+@click.option(
+    "--aoi", metavar="LAYER|BBOX", help="Count only inside polygons, or left,bottom,right,top."
+)
+@options.bands
+@options.gsd
+@click.option(
+    "--scale",
+    type=options.Positive(),
+    help="Resize the scene by this factor, whatever its pixel size: 0.5 halves it.",
+)
+@click.option(
+    "--overlap",
+    type=click.Choice(["merge", "keep"]),
+    help="For scenes of the same ground: count it once, or in each.",
+)
+@click.option(
+    "--tile-size",
+    type=click.IntRange(1, limits.TILE_SIZE),
+    default=256,
+    show_default=True,
+    help="Pixels a side of a patch.",
+)
+@options.threads
+@options.resume
+@options.overwrite
+@options.reporting
+def predict(as_json: bool, **arguments: Any) -> None:
+    """Count the objects in rasters, folders of them or URLs."""
+    to_stdout = arguments["output"] == "-"
+    if arguments["resume"] and (to_stdout or arguments["output"] is None):
+        raise click.UsageError("--resume needs the output file of the run that stopped: add -o.")
+    result = rscount.predict(**arguments)
+    if as_json:
+        print_json(result.to_dict(), err=to_stdout)
+    else:
+        print_summary(result, err=to_stdout)
+
+
+def print_summary(result: "Prediction", *, err: bool = False) -> None:
+    scenes, model, card = result.scenes, result.model, result.model.card
+    if len(scenes) > 1:
+        rows = [(s.scene, f"{s.count:,}", _area(s.area_km2)) for s in scenes[:_LISTED_SCENES]]
+        if len(scenes) > len(rows):
+            rows.append((f"{len(scenes) - len(rows):,} more, listed by --json", "", ""))
+        print_table(("Scene", "Count", "Area"), rows, err=err)
+    bands = _distinct(",".join(map(str, scene.bands)) for scene in scenes)
+    facts = {
+        "Count": f"{result.count:,}"
+        + (f" ({describe_counts(result.classes)})" if card.classes[1:] else ""),
+        "Area": _area(result.area_km2),
+        "Model": f"{model.name}, which counts {', '.join(card.classes)}",
+        "Bands": f"{bands} as {', '.join(card.bands)}",
+        "Scale": _distinct(_scale(scene, card.gsd) for scene in scenes),
+        "Points": result.output,
+        "Note": _COORDINATE_NOTES.get(scenes[0].coordinates),
+    }
+    print_facts(facts, err=err)
+    if model.is_fallback:
+        advice = "Pick another with --model (`rscount info` lists them), or make one with `rscount train`."
+        click.echo(f"No model was named, so the bundled one was used. {advice}", err=err)
+
+
+def _area(km2: float | None) -> str:
+    return "unknown" if km2 is None else f"{km2:,.2f} km²" if km2 >= 10 else f"{km2:.4g} km²"
+
+
+def _scale(scene: "SceneCount", gsd: float | None) -> str:
+    factor = " × ".join(dict.fromkeys(f"{scale:.3g}" for scale in scene.scale))
+    resized = "not resized" if factor == "1" else f"resized by {factor}"
+    if gsd is None:
+        return f"{resized}; the model has no pixel size (--scale resizes)"
+    if scene.pixel_size is None:
+        return f"{resized}; the model needs {gsd:g} m pixels (--gsd gives the scene's)"
+    return f"{describe_pixel_size(scene.pixel_size)} pixels, {resized}, for a {gsd:g} m model"
+
+
+def _distinct(texts: Iterable[str]) -> str:
+    first, *others = dict.fromkeys(texts)
+    return " | ".join([first, *others[:2]]) + " | …" * (len(others) > 2)

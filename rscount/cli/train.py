@@ -1,0 +1,67 @@
+"""`rscount train`"""
+
+from typing import Any
+
+import click
+
+import rscount
+from rscount.cli import options
+from rscount.cli.printing import describe_scores, print_facts, print_json
+from rscount.lengths import describe_seconds
+
+
+@click.command()
+@options.data
+@options.label_options
+@click.option(
+    "-o", "--output", default="model.rscount", show_default=True, metavar="FILE", help="The model."
+)
+@click.option(
+    "--object-size",
+    type=options.LENGTH,
+    help="A typical object's side, such as 8m or 60px, for point labels on large objects.",
+)
+@click.option(
+    "--preset",
+    type=click.Choice(["fast", "paper"]),
+    help="fast trains in minutes on a CPU; paper is OnKL Net exactly.  [default: fast]",
+)
+@click.option(
+    "--config", metavar="FILE.toml", help="A recipe. Other options take precedence over it."
+)
+@click.option("--time", type=options.DURATION, help="Train for this long, such as 90s, 10m or 2h.")
+@click.option("--epochs", type=click.IntRange(1), help="Train for this many passes over the data.")
+@click.option("--steps", type=click.IntRange(1), help="Train for this many batches.")
+@click.option(
+    "--pretrained-file", metavar="FILE", help="The teacher's ImageNet weights, as safetensors."
+)
+@click.option(
+    "--no-pretrained", is_flag=True, help="Start the paper's teacher from random weights."
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    help="Seeds the weights and the crops.  [default: 0]",
+)
+@click.option(
+    "--device", default="auto", show_default=True, metavar="auto|cpu|cuda", help="Where to train."
+)
+@options.resume
+@options.overwrite
+@options.reporting
+def train(as_json: bool, no_pretrained: bool, classes: tuple[str, ...], **arguments: Any) -> None:
+    """Train a counter on labelled imagery."""
+    pretrained = False if no_pretrained else None
+    result = rscount.train(classes=classes or None, pretrained=pretrained, **arguments)
+    if as_json:
+        print_json(result.to_dict())
+        return
+    card = result.model.card
+    print_facts(
+        {
+            "Model": result.path,
+            "Counts": ", ".join(card.classes),
+            "Scores": describe_scores(card.metrics),
+            "Trained": f"{card.training['steps']:,} steps; {describe_seconds(result.seconds)} in all",
+        }
+    )

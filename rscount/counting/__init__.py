@@ -1,0 +1,1 @@
+"""From pixels to points: the tiler, the runtime, decoding and merging."""

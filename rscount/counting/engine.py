@@ -1,0 +1,128 @@
+"""The one loop from imagery to each block's points, for prediction, evaluation and training."""
+
+from collections import deque
+from collections.abc import Container, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import tee
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from rscount import limits
+from rscount.counting.decoding import FOUND, Found, decode
+from rscount.counting.runtime import Runtime
+from rscount.counting.tiler import DEFAULT_TILE_SIZE, Block, Tiler
+from rscount.errors import SettingError
+from rscount.imagery.pixels import Mask, Pixels, Rect
+from rscount.imagery.shapes import rasterise
+from rscount.imagery.view import PixelSource, Sight
+from rscount.model import Card
+
+
+class Job(NamedTuple):
+    source: PixelSource
+    region: BaseGeometry | None = None
+    """The part to count, in the source's pixels; None for all."""
+    done: Container[int] = ()
+    """Numbers of blocks to leave out."""
+
+
+class BlockResult(NamedTuple):
+    number: int
+    own: Rect
+    found: Found
+    ground: Mask | None
+    """Which of the block's own pixels were surveyed; None for all."""
+
+    @property
+    def ground_pixels(self) -> int:
+        whole = self.own.width * self.own.height
+        return whole if self.ground is None else int(np.count_nonzero(self.ground))
+
+
+def sight_of(card: Card) -> Sight:
+    return Sight(card.bands, card.gsd, card.scale, card.stretch)
+
+
+def thresholds_for(card: Card, threshold: float | None) -> tuple[float, ...]:
+    if threshold is None:
+        return card.thresholds
+    if not 0 < threshold < 1:
+        raise SettingError(f"The threshold must be between 0 and 1, not {threshold}.")
+    return (threshold,) * len(card.classes)
+
+
+@dataclass(frozen=True)
+class Engine:
+    runtime: Runtime
+    card: Card
+    thresholds: Sequence[float]
+    threads: int = 1
+    tile_size: int = DEFAULT_TILE_SIZE
+
+    def __post_init__(self) -> None:
+        if not 0 < self.tile_size <= limits.TILE_SIZE:
+            raise SettingError(f"The tile size must be between 1 and {limits.TILE_SIZE}.")
+
+    def blocks(self, job: Job) -> Iterator[Block]:
+        card, source = self.card, job.source
+        tiler = Tiler(self.tile_size, card.margin, card.architecture.stride, heavy=card.gmacs > 1)
+        everything = tiler.blocks(source.extent, is_striped=source.is_striped, region=job.region)
+        return (block for block in everything if block.number not in job.done)
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[tuple[int, BlockResult]]:
+        """Each block's result with its job's index, in order. This thread reads; others count."""
+        running: deque[tuple[int, Future[BlockResult]]] = deque()
+        pool = ThreadPoolExecutor(self.threads)
+        try:
+            for index, job in enumerate(jobs):
+                blocks, to_read = tee(self.blocks(job))
+                windows = job.source.read_windows(block.window for block in to_read)
+                for pixels, block in zip(windows, blocks, strict=True):
+                    region = _region_in(job.region, block.window)
+                    task = pool.submit(self._count, pixels, block, job.source.extent, region)
+                    running.append((index, task))
+                    # With one thread, reading must not run beside counting.
+                    while len(running) > 2 * self.threads - 2:
+                        yield running[0][0], running.popleft()[1].result()
+            while running:
+                yield running[0][0], running.popleft()[1].result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _count(
+        self, pixels: Pixels, block: Block, extent: Rect, region: BaseGeometry | None
+    ) -> BlockResult:
+        data, valid = pixels
+        ground = None if valid is None else valid[block.own.within(block.window)]
+        if region is not None:
+            inside = rasterise(region, block.own)
+            ground = inside if ground is None else ground & inside
+        if ground is not None and not ground.any():
+            return BlockResult(block.number, block.own, np.empty(0, FOUND), ground)
+
+        spare = [(0, -side % self.card.architecture.stride) for side in data.shape[1:]]
+        padded = np.pad(data, [(0, 0), *spare]) if np.any(spare) else data
+        found = decode(
+            *self.runtime(padded),
+            block,
+            extent,
+            np.array(self.thresholds, np.float32),
+            peaks_only=self.card.architecture.heads == "peaks",
+        )
+        if valid is not None:
+            last = np.subtract(valid.shape[::-1], 1)
+            cols, rows = (found["xy"] - block.window[:2]).clip(0, last).astype(int).T
+            found = found[valid[rows, cols]]
+        if region is not None:
+            found = found[shapely.intersects_xy(region, found["xy"])]
+        return BlockResult(block.number, block.own, found, None if np.all(ground) else ground)
+
+
+def _region_in(region: BaseGeometry | None, window: Rect) -> BaseGeometry | None:
+    """A block's own copy of its part of the region; None where the region covers it."""
+    box = shapely.box(*window)
+    return None if region is None or region.contains(box) else region & box

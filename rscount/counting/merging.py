@@ -1,0 +1,60 @@
+"""Keeping once what two passes both found along a seam."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from rscount.architecture import GRID
+from rscount.counting.decoding import FOUND, GUEST, INNER, Found
+from rscount.imagery.pixels import Floats
+
+RADIUS = 1.5 * GRID
+"""How far apart two passes may place one object, in the model's pixels."""
+
+
+def merge(passes: Iterable[tuple[int, Found]]) -> Iterator[Found]:
+    """The final points of numbered passes. Only those at a seam are held back to the end."""
+    held, numbers = [np.empty(0, FOUND)], [np.empty(0, np.int64)]
+    for number, found in passes:
+        inner = found["place"] == INNER
+        yield found[inner]
+        held.append(found[~inner])
+        numbers.append(np.full(len(held[-1]), number))
+    points, pass_of = np.concatenate(held), np.concatenate(numbers)
+
+    # Best witness first: an owner before a guest, then by score. The rest only fixes the order.
+    is_guest = points["place"] == GUEST
+    order = np.lexsort((*points["xy"].T, pass_of, -points["score"], is_guest))
+    points, is_guest = points[order], is_guest[order]
+    first = first_sighting(points["xy"], pass_of[order])
+    sightings = np.bincount(first, minlength=len(points))
+    # Two passes that each place an object on the other's side have still found it.
+    yield points[sightings > is_guest]
+
+
+def first_sighting(xy: Floats, pass_of: NDArray[np.int64]) -> NDArray[np.intp]:
+    """For each point, the first one that is the same object.
+
+    Nearest pairs are joined first, and two points of one pass are never the same object.
+    """
+    first = np.arange(len(xy))
+    if not len(xy) or pass_of.min() == pass_of.max():
+        return first
+    geometries = shapely.points(xy)
+    a, b = shapely.STRtree(geometries).query(geometries, "dwithin", RADIUS)
+    candidates = (a < b) & (pass_of[a] != pass_of[b])
+    a, b = a[candidates], b[candidates]
+    order = np.lexsort((b, a, np.hypot(*(xy[a] - xy[b]).T)))
+
+    leader, passes = first.tolist(), pass_of.tolist()
+    members: dict[int, list[int]] = {}
+    for i, j in zip(a[order].tolist(), b[order].tolist(), strict=True):
+        keep, join = sorted((leader[i], leader[j]))
+        joined = members.get(keep, [keep]) + members.get(join, [join])
+        if len({passes[point] for point in joined}) == len(joined):
+            members[keep] = joined
+            for point in members.pop(join, [join]):
+                leader[point] = keep
+    return np.array(leader)

@@ -1,0 +1,129 @@
+"""Running a model's ONNX graph on the CPU with OpenVINO."""
+
+import io
+import logging
+import os
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from queue import Empty, SimpleQueue
+from typing import Any, Literal
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from rscount.architecture import GRID
+from rscount.errors import reason
+from rscount.imagery.pixels import Bytes
+from rscount.model import Model, damaged
+
+# OpenVINO reports usage when it is imported, unless its telemetry package cannot be.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+
+import openvino  # noqa: E402
+from openvino.frontend import FrontEndManager  # noqa: E402
+
+log = logging.getLogger(__name__)
+
+MapPair = tuple[NDArray[np.float32], NDArray[np.float32]]
+Runtime = Callable[[Bytes], MapPair]
+"""Bands × H × W pixels in; scores (classes × H/4 × W/4) and offsets (2 × H/4 × W/4) out."""
+Precision = Literal["int8", "float"]
+
+CHECK_TOLERANCE = 0.2
+"""Of the maps' own spread. Rounding stays far below it; a faulty kernel lands far above."""
+_OPERATIONS = frozenset({
+    "Parameter", "Result", "Constant", "Convert", "ConvertLike", "Convolution", "Add", "Subtract",
+    "Multiply", "Divide", "Relu", "Sigmoid", "Softmax", "MaxPool", "Interpolate", "DepthToSpace",
+    "FakeQuantize", "Slice", "Reshape", "ShapeOf", "Concat", "Broadcast", "Identity",
+})  # fmt: skip
+_LARGEST_CHECK_TENSOR = 2**24
+
+
+def available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class CpuRuntime:
+    """Call it from up to `threads` threads: each call runs on one core."""
+
+    def __init__(self, model: Model, precision: Precision, threads: int) -> None:
+        self.precision = precision
+        settings = {
+            "NUM_STREAMS": threads,
+            "INFERENCE_NUM_THREADS": threads,
+            "INFERENCE_PRECISION_HINT": "f32",
+            "ENABLE_CPU_PINNING": False,
+        }
+        graph = _read_graph(model, precision)
+        self._compiled = openvino.Core().compile_model(graph, "CPU", settings)
+        self._idle: SimpleQueue[Any] = SimpleQueue()
+
+    def __call__(self, pixels: Bytes) -> MapPair:
+        try:
+            request = self._idle.get_nowait()
+        except Empty:
+            request = self._compiled.create_infer_request()
+        maps = request.infer(np.ascontiguousarray(pixels[None]), share_inputs=True)
+        self._idle.put(request)
+        return maps["scores"][0], maps["offsets"][0]
+
+
+@lru_cache(maxsize=2)
+def cpu_runtime(model: Model, threads: int, precision: Precision = "int8") -> CpuRuntime:
+    """The model's runtime, in float where this CPU gets int8 wrong."""
+    try:
+        runtime = CpuRuntime(model, precision, threads)
+        # This first call also keeps OpenVINO from deadlocking on two first calls at once.
+        error = _check_error(runtime, model, precision)
+    except Exception as failure:  # OpenVINO and safetensors raise types with no common base.
+        why = f"its {precision} graph does not run: {reason(failure)}"
+        raise damaged(model.name, why) from failure
+    if error <= CHECK_TOLERANCE:
+        return runtime
+    if precision == "float":
+        raise damaged(model.name, "it gives the wrong answer on its own check patch")
+    log.warning("int8 gives a wrong answer on this CPU, so the slower float graph is used.")
+    return cpu_runtime(model, threads, "float")
+
+
+def _check_error(runtime: Runtime, model: Model, precision: Precision) -> float:
+    check = safetensors.numpy.load(model.part("check"))
+    pixels, expected = check["pixels"], check[precision]
+    if pixels.shape[0] != len(model.card.bands):
+        raise ValueError("it does not take the bands on its card")
+    scores, offsets = runtime(pixels)
+    cells = pixels.shape[1] // GRID, pixels.shape[2] // GRID
+    if scores.shape != (len(model.card.classes), *cells) or offsets.shape != (2, *cells):
+        raise ValueError("it does not give the classes on its card")
+    errors = [
+        np.sqrt(np.mean((got - want) ** 2)) / (want.std() + 0.01)
+        for got, want in ((scores, expected[:-2]), (offsets, expected[-2:]))
+    ]
+    return float(np.max(errors))
+
+
+def _read_graph(model: Model, precision: Precision) -> Any:
+    content = model.part(precision)
+    # ONNX names an outside file only under this key, which protobuf stores as plain bytes.
+    # OpenVINO would follow it, even when it loads from memory.
+    if b"location" in content:
+        raise ValueError("it names another file")
+    frontend = FrontEndManager().load_by_framework("onnx")
+    graph = frontend.convert(frontend.load(io.BytesIO(content)))
+    trial = graph.clone()
+    trial.reshape([1, len(model.card.bands), 64, 64])
+    for node in trial.get_ops():
+        if node.get_type_name() not in _OPERATIONS:
+            raise ValueError(f"it uses {node.get_type_name()}, which no counter needs")
+        for output in node.outputs():
+            shape = output.get_partial_shape()
+            if (
+                shape.is_dynamic
+                or np.prod(list(shape.to_shape()), dtype=float) > _LARGEST_CHECK_TENSOR
+            ):
+                raise ValueError("it would need too much memory")
+    return graph

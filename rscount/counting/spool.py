@@ -1,0 +1,79 @@
+"""Finished blocks on disk, so that memory stays flat and a stopped run can go on."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from rscount.counting.decoding import FOUND, Found
+from rscount.counting.engine import BlockResult
+from rscount.errors import SettingError
+from rscount.imagery.pixels import Rect
+from rscount.imagery.shapes import polygonise
+
+_SCHEMA = """
+PRAGMA locking_mode = EXCLUSIVE;
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS run (fingerprint TEXT);
+CREATE TABLE IF NOT EXISTS blocks (
+    scene INTEGER, number INTEGER, x0 INTEGER, y0 INTEGER, x1 INTEGER, y1 INTEGER,
+    square_metres REAL, ground BLOB, found BLOB, PRIMARY KEY (scene, number)
+);
+"""
+
+
+class Spool:
+    """An SQLite file: each block is one transaction, so a kill never leaves half of one."""
+
+    def __init__(self, path: Path, fingerprint: str) -> None:
+        self._db = sqlite3.connect(path, isolation_level=None)
+        self._db.executescript(_SCHEMA)
+        stored = self._db.execute("SELECT fingerprint FROM run").fetchone()
+        if stored is None:
+            self._db.execute("INSERT INTO run VALUES (?)", [fingerprint])
+        elif stored[0] != fingerprint:
+            self.close()
+            raise SettingError(
+                "Cannot resume: the scenes, the model or the options have changed since the run "
+                "stopped. Put them back, or leave out --resume to start again."
+            )
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add(self, scene: int, result: BlockResult, square_metres: float | None) -> None:
+        mask = result.ground
+        ground = None if mask is None else zlib.compress(np.packbits(mask).tobytes(), 1)
+        row = (scene, result.number, *result.own, square_metres, ground, result.found.tobytes())
+        self._db.execute("INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def done(self, scene: int) -> set[int]:
+        return {number for (number,) in self._select("number", scene)}
+
+    def passes(self, scene: int) -> Iterator[tuple[int, Found]]:
+        for number, found in self._select("number, found", scene):
+            yield number, np.frombuffer(found, FOUND)
+
+    def square_metres(self, scene: int) -> float:
+        return float(sum(area or 0 for (area,) in self._select("square_metres", scene)))
+
+    def surveyed(self, scene: int) -> BaseGeometry:
+        """The ground that was counted, in the pixels that the model saw."""
+        shapes = []
+        for *edges, packed in self._select("x0, y0, x1, y1, ground", scene):
+            own, mask = Rect(*edges), None
+            if packed is not None:
+                bits = np.frombuffer(zlib.decompress(packed), np.uint8)
+                mask = np.unpackbits(bits, count=own.width * own.height).view(bool)
+                mask = mask.reshape(own.height, own.width)
+            shapes.append(polygonise(mask, own))
+        return shapely.union_all(shapes).simplify(0.75)
+
+    def _select(self, columns: str, scene: int) -> sqlite3.Cursor:
+        query = f"SELECT {columns} FROM blocks WHERE scene = ? ORDER BY number"
+        return self._db.execute(query, [scene])

@@ -1,0 +1,99 @@
+"""A CSV file as people and spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from rscount.datasets.folder import read_text
+from rscount.errors import LabelError, reason
+from rscount.imagery.pixels import Floats
+
+_DELIMITERS = ",;\t|"
+_TITLE_LINES = 30
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_MAYBE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    header: list[str]
+    rows: list[tuple[int, list[str]]]
+    """Each row that has anything in it, with its line number."""
+    delimiter: str
+
+    def column(self, names: Collection[str]) -> list[str] | None:
+        name = next((name for name in names if name in self.header), None)
+        if name is None:
+            return None
+        if self.header.count(name) > 1:
+            raise LabelError(f"{self.path} has two columns called {name}. Remove or rename one.")
+        index = self.header.index(name)
+        return [cells[index] for _, cells in self.rows]
+
+    def numbers(self, names: Collection[str]) -> Floats:
+        """Rows × columns. A row in which all of them are empty is NaN."""
+        columns = [self.column([name]) or [] for name in names]
+        marks = {mark for cells in columns for cell in cells for mark in ".," if mark in cell}
+        # A mark is surely decimal once some number cannot be read as thousands with it.
+        sure = {
+            mark
+            for mark in marks
+            if any(
+                mark in c and not _MAYBE_GROUPED.fullmatch(c) for cells in columns for c in cells
+            )
+        }
+        if self.delimiter != ";" and "," not in sure:
+            sure.add(".")
+        values = np.full((len(self.rows), len(columns)), np.nan)
+        for row, ((line, _), *cells) in enumerate(zip(self.rows, *columns, strict=True)):
+            for col, (name, cell) in enumerate(
+                zip(names, cells, strict=True) if any(cells) else ()
+            ):
+                where = f"{name} on line {line} of {self.path} is {cell!r}"
+                if not _PLAIN_NUMBER.fullmatch(cell):
+                    raise LabelError(f"{where}, not a plain number. Correct or remove that line.")
+                if any(mark in cell for mark in marks - sure):
+                    raise LabelError(
+                        f"{where}, which could be decimals or thousands. "
+                        "Save it comma-separated, with decimal points and no thousands separators."
+                    )
+                values[row, col] = float(cell.replace(",", "."))
+        return values
+
+
+def read_sheet(
+    path: Path, rename: Callable[[str], str], is_header: Callable[[list[str]], bool]
+) -> Sheet | None:
+    """The table below the first line that `is_header` accepts; None if there is no such line."""
+    text = read_text(path)
+    try:
+        for delimiter in _DELIMITERS:
+            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            for cells in islice(reader, _TITLE_LINES):
+                header = [rename(cell) for cell in cells]
+                if is_header(header):
+                    rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
+                    rows = [(line, row) for line, row in rows if row != cells]
+                    return Sheet(path, header, [_fitted(path, header, *r) for r in rows], delimiter)
+    except csv.Error as error:
+        raise LabelError(f"Cannot read {path}: {reason(error)}. Save it again as CSV.") from error
+    return None
+
+
+def _fitted(path: Path, header: list[str], line: int, row: list[str]) -> tuple[int, list[str]]:
+    cells = [cell.strip() for cell in row]
+    if any(cells[len(header) :]):
+        raise LabelError(
+            f"Line {line} of {path} has more cells than the header. If it has decimal commas, "
+            "save it with semicolons between the cells, or with decimal points."
+        )
+    if any("\n" in cell for cell in cells) and sum(map(bool, cells)) < len(header):
+        raise LabelError(f"A quote is left open before line {line} of {path}. Close it.")
+    return line, cells + [""] * (len(header) - len(cells))

@@ -1,0 +1,120 @@
+"""Finding rasters and opening them with GDAL."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.io import DatasetReader
+
+from rscount.errors import ConnectionLostError, SceneError, reason
+
+PathLike = str | os.PathLike[str]
+
+_NEEDS_CONVERSION = {".ecw": "ECW", ".sid": "MrSID"}
+RASTER_ENDINGS = frozenset(
+    {".tif", ".tiff", ".vrt", ".jp2", ".png", ".jpg", ".jpeg", ".bmp", ".webp", ".img", ".ntf"}
+    | _NEEDS_CONVERSION.keys()
+)
+CACHE_BYTES = 96 * 2**20
+"""Holds the tiles that one row of blocks shares with the next."""
+
+
+def is_remote(source: str) -> bool:
+    return urlsplit(source).scheme in ("http", "https", "s3", "gs", "az") or "/vsicurl" in source
+
+
+def display_name(source: str) -> str:
+    """`source` without the password or signed query that a URL may carry."""
+    if not is_remote(source):
+        return source
+    parts = urlsplit(source)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
+
+
+def list_files(folder: Path) -> list[Path]:
+    """Every file below `folder`, in a fixed order, without hidden files and archive litter."""
+    found: list[Path] = []
+    visited = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        shown = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        folders[:] = [] if real in visited else sorted(shown)
+        if real not in visited:
+            found += (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        visited.add(real)
+    return found
+
+
+def is_raster(path: Path) -> bool:
+    return path.suffix.lower() in RASTER_ENDINGS
+
+
+def find_scenes(sources: Iterable[PathLike]) -> list[str]:
+    """Files and URLs as given, with each folder replaced by the rasters in it."""
+    scenes = []
+    for source in map(os.fspath, sources):
+        if os.path.isdir(source):
+            rasters = [str(path) for path in list_files(Path(source)) if is_raster(path)]
+            if not rasters:
+                raise SceneError(f"{source} holds no rasters. Name a scene, or a folder of them.")
+            scenes += rasters
+        else:
+            scenes.append(source)
+    return list(dict.fromkeys(scenes))
+
+
+def gdal_settings(threads: int = 1) -> Any:
+    """The context in which scenes are read. A variable that the user has set is left alone."""
+    settings = {
+        "GDAL_CACHEMAX": CACHE_BYTES,
+        "GDAL_NUM_THREADS": threads,
+        "GDAL_HTTP_CONNECTTIMEOUT": 20,
+        "GDAL_HTTP_LOW_SPEED_TIME": 30,
+        "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
+        "GDAL_HTTP_MAX_RETRY": 2,
+        "GDAL_HTTP_RETRY_DELAY": 1,
+    }
+    return rasterio.Env(
+        **{name: value for name, value in settings.items() if name not in os.environ}
+    )
+
+
+def open_raster(source: str, overview: int | None = None) -> DatasetReader:
+    kind = _NEEDS_CONVERSION.get(Path(source).suffix.lower())
+    if not (is_remote(source) or source.startswith("/vsi") or os.path.exists(source)):
+        raise SceneError(f"{source} does not exist. Check the path.")
+    advice = "Check that it is a whole raster that QGIS can open."
+    if kind:
+        advice = f"{kind} needs a licensed driver: in QGIS, use Export > Save As to make a GeoTIFF."
+    # Listing a bucket for sidecar files can take longer than the count.
+    listing = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"} if is_remote(source) else {}
+    options = {} if overview is None else {"overview_level": overview}
+    with reading(source, advice), rasterio.Env(**listing), warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        # As a Path, a local name is not mistaken for a URL or an archive.
+        return rasterio.open(
+            Path(source).absolute() if os.path.exists(source) else source, **options
+        )
+
+
+@contextmanager
+def reading(
+    source: str, advice: str = "It is cut short or damaged: get a whole copy."
+) -> Iterator[None]:
+    """Turn GDAL's failures into one line that names the file."""
+    try:
+        yield
+    except (RasterioError, CPLE_BaseError) as error:
+        name, why = display_name(source), reason(error)
+        if is_remote(source):
+            why = why.replace(source, name).replace("?" + urlsplit(source).query, "")
+            advice = "Check the address and the connection, then run again with --resume."
+            raise ConnectionLostError(f"Cannot read {name}: {why}. {advice}") from error
+        raise SceneError(f"Cannot read {name}: {why}. {advice}") from error

@@ -1,0 +1,92 @@
+"""Rectangles of pixels, and pixels that travel with their mask."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Bytes = NDArray[np.uint8]
+Mask = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+
+
+class Rect(NamedTuple):
+    """Half-open, in the order of shapely's bounds."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+    @property
+    def width(self) -> int:
+        return self.right - self.left
+
+    @property
+    def height(self) -> int:
+        return self.bottom - self.top
+
+    def grown(self, margin: int) -> "Rect":
+        return Rect(
+            self.left - margin, self.top - margin, self.right + margin, self.bottom + margin
+        )
+
+    def clipped(self, other: "Rect") -> "Rect":
+        left, top = max(self.left, other.left), max(self.top, other.top)
+        right, bottom = min(self.right, other.right), min(self.bottom, other.bottom)
+        return Rect(left, top, max(left, right), max(top, bottom))
+
+    def within(self, outer: "Rect") -> tuple[slice, slice]:
+        """The rows and columns of this rectangle in an array that holds `outer`."""
+        return (
+            slice(self.top - outer.top, self.bottom - outer.top),
+            slice(self.left - outer.left, self.right - outer.left),
+        )
+
+    def split(self, width: int, height: int) -> list["Rect"]:
+        return [
+            Rect(left, top, left + width, top + height).clipped(self)
+            for top in range(self.top, self.bottom, height)
+            for left in range(self.left, self.right, width)
+        ]
+
+    @classmethod
+    def around(cls, bounds: "tuple[float, ...] | Floats", step: int = 1) -> "Rect":
+        """The smallest rectangle on multiples of `step` that holds `bounds`."""
+        low, high = np.floor(np.divide(bounds[:2], step)), np.ceil(np.divide(bounds[2:], step))
+        return cls(*(int(edge) * step for edge in (*low, *high)))
+
+
+class Pixels(NamedTuple):
+    data: Bytes
+    """Bands × rows × columns. Black where there is no ground."""
+    valid: Mask | None
+    """Where there is ground; None when that is everywhere."""
+
+    def cut(self, rows: slice, cols: slice) -> "Pixels":
+        """A copy of a part, so that the whole can be freed."""
+        valid = None if self.valid is None else self.valid[rows, cols]
+        kept = None if valid is None or valid.all() else valid.copy()
+        return Pixels(self.data[:, rows, cols].copy(), kept)
+
+
+def resize(
+    band: Bytes,
+    width: int,
+    height: int,
+    box: tuple[float, float, float, float] | None = None,
+    reduce_by: tuple[int, int] = (1, 1),
+) -> Bytes:
+    """Resample `box` of one band, with the filter that training and counting share.
+
+    `reduce_by` first averages whole blocks of pixels, which is far cheaper than a wide kernel.
+    """
+    image = Image.fromarray(np.ascontiguousarray(band))
+    left, top, right, bottom = box or (0, 0, *image.size)
+    across, down = reduce_by
+    if reduce_by != (1, 1):
+        image = image.reduce(reduce_by)
+    right, bottom = min(right / across, image.width), min(bottom / down, image.height)
+    box = (left / across, top / down, right, bottom)
+    return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC, box))

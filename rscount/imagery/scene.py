@@ -1,0 +1,165 @@
+"""An open raster, with its oddities settled once."""
+
+import math
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from rasterio.enums import MaskFlags
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from rscount import limits
+from rscount.errors import SceneError
+from rscount.imagery.bands import Bands
+from rscount.imagery.collar import is_white
+from rscount.imagery.files import display_name, open_raster, reading
+from rscount.imagery.georeference import Georeference
+from rscount.imagery.levels import Levels, Stretch, has_ground
+from rscount.imagery.pixels import Mask, Pixels, Rect
+from rscount.imagery.sample import sample_pixels
+
+
+class Scene:
+    """Its facts stay readable after `close`, and the file opens again when pixels are needed."""
+
+    def __init__(self, source: str, gsd: float | None = None) -> None:
+        self.source = source
+        self.name = display_name(source)
+        self._open: dict[int | None, DatasetReader] = {}
+        self._sample: NDArray[Any] | None = None
+        dataset = self._dataset()
+        with reading(source):
+            _refuse_unusable(dataset, self.name)
+            self.width: int = dataset.width
+            self.height: int = dataset.height
+            self.dtype: str = dataset.dtypes[0]
+            self.files: list[str] = dataset.files
+            self.nodata: float | None = dataset.nodata
+            self.is_striped: bool = dataset.block_shapes[0][1] >= dataset.width
+            self.exif_orientation = int(
+                dataset.tags().get("EXIF_Orientation", "1").strip()[:1] or 1
+            )
+            self.georeference = Georeference(dataset, gsd)
+            self.bands = Bands(dataset, self.name, self.sample)
+            # GDAL's own alpha and nodata masks are wrong for near-infrared and for dark ground.
+            self.has_mask_band = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+            self._palette = _palette(dataset) if self.bands.is_palette else None
+        size = self.georeference.pixel_size
+        if size is not None and not all(0 < side < math.inf for side in size):
+            raise SceneError(
+                f"The coordinates of {self.name} do not exist in its CRS. "
+                "Assign the right CRS (in QGIS: Raster > Projections > Assign Projection)."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._sample = None
+        while self._open:
+            self._open.popitem()[1].close()
+
+    def _dataset(self, overview: int | None = None) -> DatasetReader:
+        if overview not in self._open:
+            self._open[overview] = open_raster(self.source, overview)
+        return self._open[overview]
+
+    def sample(self) -> NDArray[Any]:
+        if self._sample is None:
+            with reading(self.source):
+                self._sample = sample_pixels(self._dataset())
+        return self._sample
+
+    def level_for(self, reduction: float) -> tuple[int | None, Rect]:
+        """The coarsest overview that is still twice as fine as needed, and its extent."""
+        level = None
+        if reduction >= 4 and self._palette is None:
+            factors = self._dataset().overviews(1)
+            usable = [i for i, factor in enumerate(factors) if factor <= reduction / 2]
+            level = max(usable, key=factors.__getitem__, default=None)
+        dataset = self._dataset(level)
+        return level, Rect(0, 0, dataset.width, dataset.height)
+
+    def stretch(self, bands: tuple[int, ...], target: Levels | None) -> Stretch | None:
+        """How these bands become bytes; None where they already are."""
+        if self.dtype == "uint8" or self._palette is not None:
+            return None
+        values = self.sample()[np.subtract(bands, 1)]
+        ground = has_ground(values, self.nodata)
+        assert ground is not None
+        if self.bands.alpha:
+            ground &= self.sample()[self.bands.alpha - 1] > 0
+        return Stretch.fit(values[:, ground], target)
+
+    def read(
+        self, rect: Rect, bands: tuple[int, ...], stretch: Stretch | None, level: int | None = None
+    ) -> Pixels:
+        """The file's own pixels as bytes, with the mask that the file declares."""
+        dataset = self._dataset(level)
+        window = Window(rect.left, rect.top, rect.width, rect.height)
+        stored = bands if self._palette is None else (1,)
+        alpha = (self.bands.alpha,) if self.bands.alpha else ()
+        masks: list[Mask | None] = []
+        with reading(self.source):
+            raw = dataset.read(stored + alpha, window=window)
+            if self.has_mask_band:
+                masks.append(dataset.read_masks(1, window=window) > 0)
+        if alpha:
+            masks.append(raw[-1] > 0)
+            raw = raw[:-1]
+        if self._palette is None:
+            masks.append(has_ground(raw, self.nodata))
+            data = raw if stretch is None else stretch.apply(raw)
+        else:
+            masks.append(self._palette[3].take(raw[0], mode="clip") > 0)
+            data = self._palette[np.subtract(bands, 1)].take(raw[0], axis=1, mode="clip")
+        partial = [mask for mask in masks if mask is not None and not mask.all()]
+        if not partial:
+            return Pixels(data, None)
+        valid = np.logical_and.reduce(partial)
+        data *= valid
+        return Pixels(data, valid)
+
+    def has_white_corner(self) -> bool:
+        return self._white_corner
+
+    @cached_property
+    def _white_corner(self) -> bool:
+        bands = tuple(self.bands.colours)[:3]
+        stretch = self.stretch(bands, None)
+        corners = (
+            Rect(x, y, x + 1, y + 1) for y in (0, self.height - 1) for x in (0, self.width - 1)
+        )
+        return any(is_white(self.read(corner, bands, stretch).data).all() for corner in corners)
+
+
+def _palette(dataset: DatasetReader) -> NDArray[np.uint8]:
+    """4 × entries: red, green, blue and opacity."""
+    colours = dataset.colormap(1)
+    table = np.array([colours[index] for index in range(len(colours))], np.uint8).T
+    if dataset.nodata is not None and 0 <= dataset.nodata < len(colours):
+        table[3, int(dataset.nodata)] = 0
+    return table
+
+
+def _refuse_unusable(dataset: DatasetReader, name: str) -> None:
+    if not dataset.count or dataset.dtypes[0].startswith("complex"):
+        raise SceneError(f"{name} has no image bands. Save the imagery in it as a GeoTIFF.")
+    if max(dataset.shape) > limits.SCENE_SIDE or dataset.count > limits.SCENE_BANDS:
+        raise SceneError(
+            f"{name} is {dataset.width:,} × {dataset.height:,} px with {dataset.count:,} bands; the "
+            f"limits are {limits.SCENE_SIDE:,} px a side and {limits.SCENE_BANDS} bands. Split it."
+        )
+    block = (
+        math.prod(dataset.block_shapes[0]) * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
+    )
+    if block > limits.FILE_BLOCK_BYTES:
+        raise SceneError(
+            f"{name} is stored in blocks of {block >> 20:,} MB; the limit is "
+            f"{limits.FILE_BLOCK_BYTES >> 20:,} MB. Save it again as a tiled GeoTIFF."
+        )

@@ -1,0 +1,136 @@
+"""Scoring found points against labelled ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_bipartite_matching
+from scipy.spatial import KDTree
+
+from rscount.counting.decoding import Found
+from rscount.counting.merging import merge
+from rscount.imagery.pixels import Floats
+
+FLOOR = 0.03
+"""The lowest score that is kept for choosing thresholds and for average precision."""
+
+
+class Trial(NamedTuple):
+    """One image's passes and labels, in the pixels that the model saw."""
+
+    passes: list[tuple[int, Found]]
+    true_xy: Floats
+    true_classes: NDArray[np.intp]
+    radius: Floats
+    """How far a match may be, across and down."""
+
+    def found(self, thresholds: Sequence[float]) -> Found:
+        """What `predict` gives at these thresholds."""
+        limits = np.array(thresholds, np.float32)
+        kept = ((number, f[f["score"] > limits[f["class"]]]) for number, f in self.passes)
+        return np.concatenate(list(merge(kept)))
+
+    def candidates(self, found: Found) -> csr_array:
+        """Found × true: one more than the distance in radii, for the pairs that may match."""
+        near = KDTree(found["xy"] / self.radius).sparse_distance_matrix(
+            KDTree(self.true_xy / self.radius), 1 + 1e-9, output_type="ndarray"
+        )
+        near = near[found["class"][near["i"]] == self.true_classes[near["j"]]]
+        shape = len(found), len(self.true_xy)
+        return csr_array((near["v"] + 1, (near["i"], near["j"])), shape=shape)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Images × classes."""
+
+    true: NDArray[np.intp]
+    predicted: NDArray[np.intp]
+    matched: NDArray[np.intp]
+
+    def summed_by(self, group_of: NDArray[np.intp]) -> "Tally":
+        """With the images of each group added up into one."""
+        sums = np.zeros((3, group_of.max() + 1, self.true.shape[1]), np.intp)
+        np.add.at(sums, (slice(None), group_of), [self.true, self.predicted, self.matched])
+        return Tally(*sums)
+
+    def scores(self, label: int | slice = slice(None)) -> dict[str, float]:
+        """Over all classes, or for one."""
+        true, predicted, matched = (
+            counts[:, label].reshape(len(counts), -1).sum(1)
+            for counts in (self.true, self.predicted, self.matched)
+        )
+        errors, hits = predicted - true, int(matched.sum())
+        return {
+            "true": int(true.sum()),
+            "predicted": int(predicted.sum()),
+            "mae": float(np.abs(errors).mean()),
+            "rmse": float(np.sqrt(np.square(errors).mean())),
+            "bias": float(errors.sum() / max(true.sum(), 1)),
+            "precision": hits / max(int(predicted.sum()), 1),
+            "recall": hits / max(int(true.sum()), 1),
+            "f1": 2 * hits / max(int(true.sum() + predicted.sum()), 1),
+        }
+
+
+def tally(trials: Sequence[Trial], thresholds: Sequence[float]) -> Tally:
+    """Match one to one within each image, as many pairs as can be made."""
+    rows = []
+    for trial in trials:
+        found = trial.found(thresholds)
+        is_hit = maximum_bipartite_matching(trial.candidates(found), perm_type="column") >= 0
+        groups = trial.true_classes, found["class"], found["class"][is_hit]
+        rows.append([np.bincount(classes, minlength=len(thresholds)) for classes in groups])
+    return Tally(*np.array(rows).transpose(1, 0, 2))
+
+
+def average_precision(trials: Sequence[Trial], classes: int) -> float:
+    """The area under the precision-recall curve, averaged over the classes that occur."""
+    founds = [trial.found([FLOOR] * classes) for trial in trials]
+    hits = np.concatenate([_greedy_hits(t, found) for t, found in zip(trials, founds, strict=True)])
+    everything = np.concatenate(founds)
+    order = np.argsort(-everything["score"], kind="stable")
+    areas = []
+    for label, true in enumerate(_true_counts(trials, classes)):
+        ranked = hits[order][everything["class"][order] == label]
+        precision = ranked.cumsum() / np.arange(1, len(ranked) + 1)
+        if true:
+            areas.append(precision[ranked].sum() / true)
+    return float(np.mean(areas)) if areas else 0.0
+
+
+def _greedy_hits(trial: Trial, found: Found) -> NDArray[np.bool_]:
+    """Surest first, each point takes the nearest label that is still free."""
+    pairs = trial.candidates(found).tocoo()
+    order = np.lexsort((pairs.data, pairs.row, -found["score"][pairs.row]))
+    hits, taken = np.zeros(len(found), bool), set()
+    for point, label in zip(pairs.row[order].tolist(), pairs.col[order].tolist(), strict=True):
+        if not hits[point] and label not in taken:
+            hits[point] = True
+            taken.add(label)
+    return hits
+
+
+def balanced_thresholds(trials: Sequence[Trial], classes: int) -> tuple[float, ...]:
+    """For each class, the threshold at which misses and false hits cancel, so the count is true."""
+    found = np.concatenate([trial.found([FLOOR] * classes) for trial in trials])
+    true = _true_counts(trials, classes)
+    pooled = _cut_after(found["score"], int(true.sum()))
+    return tuple(
+        _cut_after(found["score"][found["class"] == label], count) if count else pooled
+        for label, count in enumerate(true.tolist())
+    )
+
+
+def _cut_after(scores: NDArray[np.float32], count: int) -> float:
+    """Halfway between the last score to keep and the first to drop."""
+    ranked = np.concatenate([[1.0], np.sort(scores)[::-1], [FLOOR]])
+    last = min(count, len(scores))
+    return round(float(ranked[last] + ranked[last + 1]) / 2, 5)
+
+
+def _true_counts(trials: Sequence[Trial], classes: int) -> NDArray[np.intp]:
+    return np.bincount(np.concatenate([trial.true_classes for trial in trials]), minlength=classes)

@@ -1,0 +1,1 @@
+"""OnKL Net in torch: the shared module, the teacher, the student and their losses."""

@@ -1,0 +1,120 @@
+"""The two branches on their shared shallow module."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rscount.architecture import Architecture, Branch, stride_of
+from rscount.network.heads import Maps, PeakHead, ProposalHead
+from rscount.network.layers import ConvUnit, build_layers
+
+_IMAGENET_MEAN = (123.675, 116.28, 103.53)
+_IMAGENET_SPREAD = (58.395, 57.12, 57.375)
+
+
+class BranchOutput(NamedTuple):
+    groups: list[Tensor]
+    """Feature groups, shallowest first: the paper's t3, t2, t1."""
+    maps: Maps
+
+
+class SharedModule(nn.Module):
+    """The first layers, on raw 0–255 pixels."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, words: tuple[str, ...], bands: int) -> None:
+        super().__init__()
+        self.layers, self.channels = build_layers(words, bands)
+        for name, values in (("mean", _IMAGENET_MEAN), ("spread", _IMAGENET_SPREAD)):
+            per_band = [values[band % 3] for band in range(bands)]
+            self.register_buffer(name, torch.tensor(per_band).view(1, bands, 1, 1))
+        first = self.first
+        self.border = first.conv.kernel_size[0] // 2
+        first.conv.padding = (0, 0)
+
+    @property
+    def first(self) -> ConvUnit:
+        unit = self.layers[0]
+        assert isinstance(unit, ConvUnit)
+        return unit
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        # Padding before normalising makes the outside black, as nodata is. Export can then fold
+        # the normalisation into the first convolution and feed it bytes.
+        padded = functional.pad(pixels, (self.border,) * 4)
+        features: Tensor = self.layers((padded - self.mean) / self.spread)
+        return features
+
+
+class BranchModule(nn.Module):
+    def __init__(
+        self, architecture: Architecture, branch: Branch, channels: int, classes: int
+    ) -> None:
+        super().__init__()
+        self.groups = nn.ModuleList()
+        self.widths: list[int] = []
+        for words in branch.groups:
+            group, channels = build_layers(words, channels)
+            self.groups.append(group)
+            self.widths.append(channels)
+        self.head: PeakHead | ProposalHead
+        if architecture.heads == "peaks":
+            self.head = PeakHead(branch, self.widths, classes)
+        else:
+            stride = stride_of(sum(branch.groups, architecture.shared))
+            self.head = ProposalHead(branch, channels, classes, stride)
+
+    def forward(self, x: Tensor) -> BranchOutput:
+        groups = []
+        for group in self.groups:
+            x = group(x)
+            groups.append(x)
+        return BranchOutput(groups, self.head(groups))
+
+
+class Counter(nn.Module):
+    """The shared module and one branch: what is exported."""
+
+    def __init__(self, shared: SharedModule, branch: BranchModule) -> None:
+        super().__init__()
+        self.shared = shared
+        self.branch = branch
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Scores and offsets for B×C×H×W pixels."""
+        maps = self.branch(self.shared(pixels)).maps
+        return self.branch.head.scores(maps.logits), maps.offsets
+
+
+class OnKLNet(nn.Module):
+    def __init__(self, architecture: Architecture, bands: int, classes: int) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.shared = SharedModule(architecture.shared, bands)
+        channels = self.shared.channels
+        self.teacher = BranchModule(architecture, architecture.teacher, channels, classes)
+        self.student = BranchModule(architecture, architecture.student, channels, classes)
+        self.adapters = nn.ModuleList(
+            nn.Conv2d(narrow, wide, 1)
+            for narrow, wide in zip(self.student.widths, self.teacher.widths, strict=True)
+        )
+
+    def adapt(self, groups: list[Tensor]) -> list[Tensor]:
+        """The student's groups with the teacher's channel counts (Eq. 2)."""
+        return [adapter(group) for adapter, group in zip(self.adapters, groups, strict=True)]
+
+    def counter(self, branch: str | None = None) -> Counter:
+        """The branch that counts, or the one named, sharing this network's weights."""
+        is_teacher = (branch or self.architecture.counter) == "teacher"
+        return Counter(self.shared, self.teacher if is_teacher else self.student)
+
+    def initialise_gaussian(self, spread: float) -> None:
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d):
+                nn.init.normal_(module.weight, std=spread)
+                if module.bias is not None:
+                    nn.init.zeros_(module.bias)

@@ -1,0 +1,166 @@
+"""A hidden folder beside an output, where it is made before it appears whole."""
+
+import errno
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from rscount.errors import OutputError, reason
+from rscount.imagery.files import PathLike
+
+_SHAPEFILE_SIDECARS = (".shx", ".dbf", ".prj", ".cpg", ".qix", ".sbn", ".sbx", ".qpj")
+_LOCK = "lock"
+
+
+class Workspace:
+    """With no output, the folder is a temporary one."""
+
+    def __init__(self, output: Path | None, *, overwrite: bool = False) -> None:
+        # Writing through a link keeps the link.
+        self._output = output.resolve() if output and output.is_symlink() else output
+        self._overwrite = overwrite
+        self._folder = Path()
+        self.check(())
+
+    def check(self, inputs: Iterable[PathLike | None]) -> None:
+        """Refuse, before any work, an output that must not or cannot be written."""
+        if self._output is None:
+            return
+        if not self._output.parent.is_dir():
+            raise OutputError(f"The folder {self._output.parent} does not exist. Create it first.")
+        existing = [part for part in _parts(self._output) if part.exists()]
+        files = [file for file in inputs if file and os.path.exists(file)] if existing else []
+        for part in existing:
+            if any(part.samefile(file) for file in files):
+                raise OutputError(f"{part} is an input of this run. Name another output.")
+            if not part.is_file() or not os.access(part, os.W_OK):
+                raise OutputError(
+                    f"{part} is not a file that can be replaced. Name another output."
+                )
+            if not self._overwrite:
+                raise OutputError(
+                    f"{part} exists. Pass --overwrite to replace it, or name another."
+                )
+
+    @contextmanager
+    def open(
+        self, *, resume: bool = False, keep_on: tuple[type[BaseException], ...] = ()
+    ) -> Iterator[Path]:
+        """The folder, with a stopped run's files if `resume`. The failures in `keep_on` leave it."""
+        try:
+            if self._output is None:
+                self._folder, keep_on = Path(tempfile.mkdtemp(prefix="rscount-")), ()
+            else:
+                self._folder = self._output.with_name(f".{self._output.name}.unfinished")
+                self._folder.mkdir(exist_ok=True)
+            lock = FileLock(self._folder / _LOCK)
+            lock.acquire(blocking=False)
+        except Timeout as error:
+            raise OutputError(
+                f"Another rscount is writing {self._output}. Let it finish."
+            ) from error
+        except OSError as error:
+            raise OutputError(
+                f"Cannot write {self._output or 'temporary files'}: {reason(error)}. "
+                "Choose another folder."
+            ) from error
+        keep = False
+        try:
+            try:
+                if not resume:
+                    self._empty()
+                yield self._folder
+            except OSError as error:
+                raise self.cannot_write(reason(error)) from error
+        except keep_on:
+            keep = any(entry.is_file() and entry.name != _LOCK for entry in self._folder.iterdir())
+            raise
+        finally:
+            lock.release()
+            if not keep:
+                shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _empty(self) -> None:
+        for entry in self._folder.iterdir():
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            elif entry.name != _LOCK:
+                entry.unlink()
+
+    def scratch(self, name: str) -> Path:
+        """An empty subfolder."""
+        folder = self._folder / name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        return folder
+
+    def cannot_write(self, why: str) -> OutputError:
+        if self._output is None:
+            return OutputError(f"Cannot write temporary files: {why}. Free some disk space.")
+        return OutputError(
+            f"Cannot write {self._output}: {why}. Free some disk space, then run again with --resume."
+        )
+
+    def publish(self, write: Callable[[Path], object]) -> None:
+        """Have `write` make the output at the path that it is given, then put that in place."""
+        assert self._output is not None
+        staged = self.scratch("staged") / self._output.name
+        try:
+            write(staged)
+            for part in staged.parent.iterdir():
+                with part.open("r+b") as written:
+                    os.fsync(written.fileno())
+            try:
+                self._replace(staged, self._output)
+            except OSError as error:
+                names = (self._output.with_stem(f"{self._output.stem}-{n}") for n in count(2))
+                kept = next(name for name in names if not any(p.exists() for p in _parts(name)))
+                self._replace(staged, kept)
+                raise OutputError(
+                    f"Cannot replace {self._output}: {reason(error)}. The finished result is in "
+                    f"{kept}. Close the old file in other programs, then rename the new one."
+                ) from error
+        finally:
+            shutil.rmtree(staged.parent, ignore_errors=True)
+
+    def _replace(self, staged: Path, output: Path) -> None:
+        if output.exists() and not self._overwrite:
+            raise OSError(errno.EEXIST, "it appeared while rscount was running")
+        if output.with_name(output.name + "-wal").exists():
+            # SQLite would replay the old file's log into the new one.
+            raise OSError(errno.EBUSY, "it is open in another program")
+        old = _parts(output)
+        if len(old) == 1:
+            os.replace(staged, output)
+            return
+        # A Shapefile's .shp leaves first and arrives last, so mixed parts never look whole.
+        aside = self.scratch("replaced")
+        moves = [(part, aside / part.name) for part in old if part.exists()]
+        moves += reversed([(a, b) for a, b in zip(_parts(staged), old, strict=True) if a.exists()])
+        try:
+            for done, (source, target) in enumerate(moves):  # noqa: B007
+                os.replace(source, target)
+        except BaseException:
+            for source, target in reversed(moves[: done + 1]):
+                with suppress(OSError):
+                    if not source.exists():
+                        os.replace(target, source)
+            raise
+
+
+def write_whole(output: Path, write: Callable[[Path], object], *, overwrite: bool) -> None:
+    """Make a small output that has nothing to resume."""
+    workspace = Workspace(output, overwrite=overwrite)
+    with workspace.open():
+        workspace.publish(write)
+
+
+def _parts(output: Path) -> list[Path]:
+    sidecars = _SHAPEFILE_SIDECARS if output.suffix.lower() == ".shp" else ()
+    return [output, *map(output.with_suffix, sidecars)]

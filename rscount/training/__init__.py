@@ -1,0 +1,1 @@
+"""From labelled imagery to a model file."""

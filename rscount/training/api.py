@@ -1,0 +1,129 @@
+"""`rscount.train`. This module imports no torch, so that it can say how to get it."""
+
+import json
+import logging
+import time as clock
+from dataclasses import dataclass
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from rscount.datasets.loading import Data, DataOptions, load_dataset
+from rscount.datasets.types import Dataset
+from rscount.errors import LabelError, MissingExtraError, OutputError, SettingError
+from rscount.imagery.files import PathLike, display_name, gdal_settings
+from rscount.layers import Aoi
+from rscount.model import DEFAULT_FILE, Model
+from rscount.outputs.workspace import Workspace
+from rscount.training.recipe import make_recipe
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Training:
+    model: Model
+    path: Path
+    seconds: float
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The int8 model's scores on the validation split."""
+        return self.model.card.metrics
+
+    def to_dict(self) -> dict[str, Any]:
+        card = self.model.card
+        return {
+            "model": str(self.path),
+            "classes": list(card.classes),
+            "bands": list(card.bands),
+            "gsd": card.gsd,
+            "thresholds": list(card.thresholds),
+            "steps": card.training["steps"],
+            "metrics": card.metrics,
+            "seconds": round(self.seconds, 1),
+        }
+
+
+def train(
+    data: Data,
+    output: PathLike = DEFAULT_FILE,
+    *,
+    labels: PathLike | None = None,
+    aoi: Aoi | None = None,
+    gsd: float | None = None,
+    config: PathLike | None = None,
+    device: str = "auto",
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = False,
+    **settings: Any,
+) -> Training:
+    """Train a counter on labelled imagery, and write it to `output`.
+
+    `settings` are those of a recipe, such as `preset`, `classes`, `bands`, `time` or `steps`.
+    They take precedence over the TOML file `config`.
+    """
+    started, path = clock.perf_counter(), Path(output)
+    if not all(map(find_spec, ("torch", "onnx"))):
+        raise MissingExtraError(
+            f"Training needs the train extra. Install it with: {_install_command()}"
+        )
+    recipe = make_recipe(config, **settings)
+    workspace = Workspace(path, overwrite=overwrite)
+    with gdal_settings():
+        dataset = load_dataset(data, DataOptions(labels, aoi, recipe.classes, gsd))
+        workspace.check([*dataset.files, config, recipe.pretrained_file])
+        _refuse_unusable(dataset)
+        _announce(dataset)
+
+        from rscount.training.devices import choose_device
+        from rscount.training.pretrained import find_weights
+        from rscount.training.run import Run
+
+        resumable = (KeyboardInterrupt, OutputError, SettingError)
+        run = Run(dataset, recipe, choose_device(device), find_weights(recipe), progress)
+        with workspace.open(resume=resume, keep_on=resumable) as folder:
+            archive = run.train(workspace, folder / "checkpoint.safetensors")
+            workspace.publish(lambda staged: staged.write_bytes(archive))
+    return Training(
+        Model.from_bytes(archive, str(path), path), path, clock.perf_counter() - started
+    )
+
+
+def _refuse_unusable(dataset: Dataset) -> None:
+    for split in ("train", "val"):
+        if not any(image.objects.total for image in dataset.split(split)):
+            raise LabelError(
+                f"The {split} split holds no objects. Label more, in several places or images."
+            )
+
+
+def _announce(dataset: Dataset) -> None:
+    splits = ", ".join(
+        f"{split} {counts['objects']:,} in {counts['images']:,} images"
+        for split, counts in dataset.counts().items()
+    )
+    log.info("%s, counting %s: %s.", dataset.layout, ", ".join(dataset.classes), splits)
+    for why, count in dataset.dropped.items():
+        log.warning("Dropped %s labels %s.", f"{count:,}", why)
+    for note in dataset.notes:
+        log.warning(note)
+
+
+def _install_command() -> str:
+    """The command for the place that this copy came from, since rscount is on no package index."""
+    try:
+        origin = json.loads(metadata.distribution("rscount").read_text("direct_url.json") or "{}")
+    except metadata.PackageNotFoundError:
+        origin = {}
+    url = origin.get("url", "")
+    if "vcs_info" in origin:
+        return f'pip install "rscount[train] @ git+{display_name(url)}"'
+    if url.startswith("file:"):
+        editable = "-e " if origin.get("dir_info", {}).get("editable") else ""
+        return f'pip install {editable}"{url2pathname(urlsplit(url).path)}[train]"'
+    return 'pip install ".[train]" (in the folder of rscount\'s source)'

@@ -1,0 +1,91 @@
+"""The state of a run in one safetensors file, replaced whole."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from rscount.errors import SettingError, reason
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Progress:
+    fingerprint: str
+    format: int = FORMAT_VERSION
+    step: int = 0
+    seconds: float = 0.0
+    validated: int = 0
+    """How many of the planned validations are behind."""
+    history: list[dict[str, float]] = field(default_factory=list)
+    best: dict[str, float] | None = None
+    scaler: dict[str, Any] = field(default_factory=dict)
+
+
+Tensors = dict[str, dict[str, Tensor]]
+"""Named sets of named tensors."""
+
+
+def save_checkpoint(path: Path, progress: Progress, tensors: Tensors) -> None:
+    flat = {
+        f"{group}/{name}": tensor.detach().cpu().contiguous()
+        for group, named in tensors.items()
+        for name, tensor in named.items()
+    }
+    partial = path.with_suffix(".partial")
+    with partial.open("wb") as stream:
+        stream.write(
+            safetensors.torch.save(flat, {"progress": msgspec.json.encode(progress).decode()})
+        )
+        stream.flush()
+        os.fsync(stream.fileno())
+    os.replace(partial, path)
+
+
+def load_checkpoint(path: Path, fingerprint: str) -> tuple[Progress, Tensors]:
+    again = "leave out --resume to start again"
+    tensors: Tensors = defaultdict(dict)
+    try:
+        with safetensors.safe_open(path, "pt") as stored:
+            progress = msgspec.json.decode(stored.metadata()["progress"], type=Progress)
+            for key in stored.keys():  # noqa: SIM118
+                group, name = key.split("/")
+                tensors[group][name] = stored.get_tensor(key).clone()
+    except (SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise SettingError(
+            f"Cannot resume: the checkpoint is damaged ({reason(error)}); {again}."
+        ) from error
+    if progress.format > FORMAT_VERSION:
+        raise SettingError(
+            f"Cannot resume: a newer rscount wrote the checkpoint. Upgrade, or {again}."
+        )
+    if progress.fingerprint != fingerprint:
+        raise SettingError(
+            "Cannot resume: the imagery, the labels or the options have changed since the run "
+            f"stopped. Put them back, or {again}."
+        )
+    return progress, tensors
+
+
+def optimiser_tensors(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
+    state = optimiser.state_dict()["state"]
+    return {f"{index}.{name}": value for index, own in state.items() for name, value in own.items()}
+
+
+def restore_optimiser(optimiser: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
+    parameters = optimiser.param_groups[0]["params"]
+    state: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for key, value in tensors.items():
+        index, name = key.split(".")
+        # The fused kernel walks moments and weights side by side, so their layouts must agree.
+        like = parameters[int(index)]
+        state[int(index)][name] = torch.empty_like(like).copy_(value) if value.ndim else value
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(state)})

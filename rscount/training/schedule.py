@@ -1,0 +1,43 @@
+"""How long a run is, and its learning rate along the way."""
+
+import math
+from dataclasses import dataclass
+
+from rscount.lengths import parse_seconds
+from rscount.training.recipe import Recipe
+
+FAST_EPOCHS = 60
+FAST_FEWEST_STEPS = 500
+FAST_SECONDS = 12 * 60
+_WARM_UP, _COOL_DOWN = 0.05, 0.7
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The run ends at whichever limit comes first."""
+
+    steps: float
+    seconds: float
+
+    @classmethod
+    def of(cls, recipe: Recipe, steps_an_epoch: float, layout: str) -> "Schedule":
+        seconds = parse_seconds(recipe.time) if recipe.time else math.inf
+        epoch = steps_an_epoch * (2 if recipe.mode == "two-stage" else 1)
+        if recipe.steps or recipe.epochs or recipe.time:
+            by_epochs = math.ceil(recipe.epochs * epoch) if recipe.epochs else math.inf
+            return cls(min(recipe.steps or math.inf, by_epochs), seconds)
+        if recipe.preset == "paper":
+            return cls(math.ceil((1500 if layout == "RSOC buildings" else 3000) * epoch), seconds)
+        return cls(max(FAST_FEWEST_STEPS, math.ceil(FAST_EPOCHS * epoch)), FAST_SECONDS)
+
+    def progress(self, step: int, seconds: float) -> float:
+        return min(1.0, max(step / self.steps, seconds / self.seconds))
+
+
+def learning_rate(recipe: Recipe, progress: float) -> float:
+    if not recipe.decay:
+        return recipe.learning_rate
+    within_stage = progress * 2 % 1 if recipe.mode == "two-stage" else progress
+    return recipe.learning_rate * min(
+        0.01 + within_stage / _WARM_UP, 1, (1 - within_stage) / _COOL_DOWN
+    )

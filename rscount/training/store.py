@@ -1,0 +1,103 @@
+"""Labelled ground, decoded once at the model's scale into raw files that crops are cut from."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
+
+from rscount.counting.tiler import DEFAULT_TILE_SIZE, Tiler
+from rscount.datasets.types import LabelledImage
+from rscount.imagery.pixels import Bytes, Floats, Pixels, Rect
+from rscount.imagery.shapes import rasterise
+from rscount.imagery.view import View
+
+_CONTEXT = 64
+"""Unlabelled pixels kept around labelled ground, for the network to see past its edge."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A rectangle of one image around a stretch of labelled ground."""
+
+    file: Path
+    extent: Rect
+    bands: int
+    region: BaseGeometry | None
+    points: NDArray[np.float32]
+    """N×3: x, y and class, sorted by y."""
+    radius: Floats
+    is_striped = False
+
+    @property
+    def area(self) -> float:
+        return self.extent.width * self.extent.height if self.region is None else self.region.area
+
+    def cut(self, rect: Rect) -> Bytes:
+        """Rows × columns × bands, then a plane that is 255 on unlabelled ground. Outside is black."""
+        planes = self.bands + (self.region is not None)
+        shape = (self.extent.height, self.extent.width, planes)
+        # Mapped anew for each cut, so that pages once touched do not stay in this process.
+        stored = np.memmap(self.file, np.uint8, "r", shape=shape)
+        inside = rect.clipped(self.extent)
+        cut = np.zeros((rect.height, rect.width, self.bands + 1), np.uint8)
+        cut[(*inside.within(rect), slice(planes))] = stored[inside.within(self.extent)]
+        return cut
+
+    def points_in(self, rect: Rect) -> NDArray[np.float32]:
+        first, last = np.searchsorted(self.points[:, 1], np.array(rect[1::2], np.float32))
+        rows = self.points[first:last]
+        return np.asarray(rows[(rows[:, 0] >= rect.left) & (rows[:, 0] < rect.right)])
+
+    def read_windows(self, windows: Iterable[Rect]) -> Iterator[Pixels]:
+        for window in windows:
+            yield Pixels(self.cut(window)[..., :-1].transpose(2, 0, 1), None)
+
+
+def store_image(
+    image: LabelledImage, view: View, classes: Sequence[str], radius: Floats, stem: Path
+) -> list[Piece]:
+    """Write the labelled parts of an image to files that start with `stem`."""
+    points = np.column_stack(
+        [view.from_scene(image.objects.xy), image.objects.class_numbers(classes)]
+    )
+    points = points[np.argsort(points[:, 1], kind="stable")]
+    region = view.shape_from_scene(image.region)
+    surroundings = [None] if region is None else shapely.get_parts(region.buffer(_CONTEXT))
+    pieces = []
+    for number, around in enumerate(surroundings):
+        rect, part, own = view.extent, None, points
+        if around is not None and region is not None:
+            rect, part = Rect.around(around.bounds).clipped(view.extent), region & around
+            own = points[shapely.intersects_xy(around, points[:, :2])]
+        file = stem.with_name(f"{stem.name}-{number}.raw")
+        _write(view, rect, part, file)
+        origin = np.array(rect[:2])
+        pieces.append(
+            Piece(
+                file,
+                Rect(0, 0, rect.width, rect.height),
+                len(view.bands),
+                None if part is None else shapely.transform(part, origin.__rsub__),
+                (own - (*origin, 0)).astype(np.float32),
+                radius,
+            )
+        )
+    return pieces
+
+
+def _write(view: View, rect: Rect, region: BaseGeometry | None, file: Path) -> None:
+    tiler = Tiler(DEFAULT_TILE_SIZE, margin=0, stride=1)
+    windows = [block.own for block in tiler.blocks(rect, is_striped=view.is_striped)]
+    # Plain writes, not a memory map: a full disk must raise an error, not a bus fault.
+    with file.open("wb") as stream:
+        for (data, _), window in zip(view.read_windows(windows), windows, strict=True):
+            planes = (
+                [*data] if region is None else [*data, ~rasterise(region, window) * np.uint8(255)]
+            )
+            for y, row in enumerate(np.stack(planes, -1), window.top - rect.top):
+                stream.seek((y * rect.width + window.left - rect.left) * len(planes))
+                stream.write(row)

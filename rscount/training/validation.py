@@ -1,0 +1,61 @@
+"""Scoring the network while it trains, through the tiler, decoder and merger of `predict`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from rscount.counting.engine import Engine, Job
+from rscount.counting.runtime import MapPair
+from rscount.imagery.pixels import Bytes
+from rscount.metrics import FLOOR, Trial, balanced_thresholds, tally
+from rscount.model import Card
+from rscount.network.onkl import Counter
+from rscount.training.recipe import Recipe
+from rscount.training.store import Piece
+from rscount.trials import fill_trials
+
+
+@dataclass(frozen=True)
+class TorchRuntime:
+    counter: Counter
+
+    @torch.no_grad()
+    def __call__(self, pixels: Bytes) -> MapPair:
+        batch = torch.from_numpy(pixels[None]).to(self.counter.shared.mean.device)
+        scores, offsets = self.counter(batch.float().contiguous(memory_format=torch.channels_last))
+        return scores[0].cpu().numpy(), offsets[0].cpu().numpy()
+
+
+def choose_thresholds(trials: Sequence[Trial], recipe: Recipe, classes: int) -> tuple[float, ...]:
+    if recipe.threshold == "balanced":
+        return balanced_thresholds(trials, classes)
+    return (recipe.threshold,) * classes
+
+
+def lowest_thresholds(recipe: Recipe, classes: int) -> list[float]:
+    """Low enough that `choose_thresholds` sees every point that it may keep."""
+    return [FLOOR if recipe.threshold == "balanced" else recipe.threshold] * classes
+
+
+def validate(
+    counter: Counter, card: Card, pieces: Sequence[Piece], recipe: Recipe
+) -> dict[str, float]:
+    trials = [
+        Trial(
+            [], piece.points[:, :2].astype(float), piece.points[:, 2].astype(np.intp), piece.radius
+        )
+        for piece in pieces
+    ]
+    classes = len(card.classes)
+    engine = Engine(TorchRuntime(counter.eval()), card, lowest_thresholds(recipe, classes))
+    fill_trials(engine, [Job(piece, piece.region) for piece in pieces], trials)
+    return tally(trials, choose_thresholds(trials, recipe, classes)).scores()
+
+
+def is_at_least_as_good(scores: dict[str, float], best: dict[str, float], recipe: Recipe) -> bool:
+    """A fixed threshold is judged by its count, as in the paper; a balanced one by its matches."""
+    if recipe.threshold == "balanced":
+        return scores["f1"] >= best["f1"]
+    return scores["mae"] <= best["mae"]
