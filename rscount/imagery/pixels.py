@@ -10,6 +10,8 @@ Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 
+FILTER = Image.Resampling.BICUBIC
+
 
 class Rect(NamedTuple):
     """Half-open, in the order of shapely's bounds."""
@@ -89,4 +91,4 @@ def resize(
         image = image.reduce(reduce_by)
     right, bottom = min(right / across, image.width), min(bottom / down, image.height)
     box = (left / across, top / down, right, bottom)
-    return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC, box))
+    return np.asarray(image.resize((width, height), FILTER, box))

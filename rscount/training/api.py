@@ -111,7 +111,7 @@ def _announce(dataset: Dataset) -> None:
     for why, count in dataset.dropped.items():
         log.warning("Dropped %s labels %s.", f"{count:,}", why)
     for note in dataset.notes:
-        log.warning(note)
+        log.warning("%s", note)
 
 
 def _install_command() -> str:

@@ -7,10 +7,12 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image
 
-from rscount.imagery.pixels import Bytes, resize
+from rscount.imagery.pixels import FILTER, Bytes, resize
 
 Points = NDArray[np.float32]
 
+_PLAIN_MODES = {3: "RGB", 4: "CMYK"}
+"""Pillow modes that treat every plane alike; RGBA would weigh by the fourth."""
 _UPRIGHT_SHARE = 0.5
 """Shadows fall one way in most imagery, and that is worth learning."""
 _JPEG_SHARE = 0.2
@@ -20,8 +22,11 @@ _RIM_SHARE = 0.06
 
 
 def resize_planes(crop: Bytes, side: int) -> Bytes:
-    if crop.shape[0] == side:
+    if len(crop) == side:
         return crop
+    if crop.shape[2] in _PLAIN_MODES:  # One pass over all the planes.
+        image = Image.frombytes(_PLAIN_MODES[crop.shape[2]], crop.shape[:2], crop.tobytes())
+        return np.array(image.resize((side, side), FILTER))
     return np.stack([resize(plane, side, side) for plane in crop.transpose(2, 0, 1)], -1)
 
 

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from rscount.architecture import GRID
-from rscount.imagery.pixels import Bytes, Rect
+from rscount.imagery.pixels import Bytes, Mask, Rect
 from rscount.network.point_losses import Targets
 from rscount.training.augmentation import Points, degrade, flip, resize_planes
 from rscount.training.recipe import Recipe
@@ -46,16 +46,13 @@ class Crops:
         recipe = self._recipe
         rng = np.random.default_rng([recipe.seed, 0, step])
         numbers = range(step * recipe.batch, (step + 1) * recipe.batch)
-        pixels, unlabelled, points = zip(
-            *(self._crop(number, rng) for number in numbers), strict=True
-        )
-        known = np.stack(unlabelled)[:, GRID // 2 :: GRID, GRID // 2 :: GRID] < 128
+        pixels, known, points = zip(*(self._crop(number, rng) for number in numbers), strict=True)
         return Batch(
             torch.from_numpy(np.stack(pixels)).to(device).permute(0, 3, 1, 2).float(),
-            Targets(list(points), torch.from_numpy(known).to(device).float()),
+            Targets(list(points), torch.from_numpy(np.stack(known)).to(device).float()),
         )
 
-    def _crop(self, number: int, rng: Generator) -> tuple[Bytes, Bytes, Points]:
+    def _crop(self, number: int, rng: Generator) -> tuple[Bytes, Mask, Points]:
         recipe, side = self._recipe, self._recipe.crop
         piece, rect = (
             self._by_area(rng) if recipe.crops_per_image is None else self._in_turn(number, rng)
@@ -67,10 +64,12 @@ class Crops:
         points[:, :2] *= zoom
         is_steady = recipe.augmentation == "steady"
         crop, points = flip(resize_planes(piece.cut(rect), side), points, rng, turns=is_steady)
-        pixels, points = (
-            degrade(crop[..., :-1], points, rng) if is_steady else (crop[..., :-1], points)
-        )
-        return pixels, crop[..., -1], points
+        pixels, labelled = crop[..., : piece.bands], np.ones((side // GRID,) * 2, bool)
+        if piece.region is not None:
+            labelled = crop[GRID // 2 :: GRID, GRID // 2 :: GRID, -1] < 128
+        if is_steady:
+            pixels, points = degrade(pixels, points, rng)
+        return pixels, labelled, points
 
     def _in_turn(self, number: int, rng: Generator) -> tuple[Piece, Rect]:
         """The paper's way: each epoch takes every image once, zooms it, and cuts several crops."""

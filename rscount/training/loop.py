@@ -121,9 +121,10 @@ class Loop:
         if is_best:
             state.best = scores
             self._best = {name: value.clone() for name, value in self._network.state_dict().items()}
+        left = describe_seconds(state.seconds * (1 - progress) / progress)
         log.info(
-            "%3.0f%%  step %d  validation F %.3f  MAE %.2f%s",
-            *(100 * progress, state.step, scores["f1"], scores["mae"], "  (best)" * is_best),
+            f"{progress:4.0%}  step {state.step}  {left} left  validation F {scores['f1']:.3f}  "
+            f"MAE {scores['mae']:.2f}{'  (best)' * is_best}"
         )
 
     def _save(self) -> None:

@@ -26,7 +26,7 @@ from rscount.outputs.workspace import Workspace
 from rscount.progress import progress_bar
 from rscount.training.backbones import architecture_for, margin_for
 from rscount.training.crops import Crops
-from rscount.training.devices import choose_half
+from rscount.training.devices import choose_half, keep_freed_memory
 from rscount.training.export import export, size_of
 from rscount.training.loop import Loop
 from rscount.training.objective import Objective
@@ -56,6 +56,7 @@ class Run:
     progress: bool
 
     def train(self, workspace: Workspace, checkpoint: Path) -> bytes:
+        keep_freed_memory()
         pixels = workspace.scratch("pixels")
         try:
             card, parts = self._fit(pixels, checkpoint)

@@ -15,6 +15,8 @@ from rscount.imagery.pixels import Bytes, Floats, Pixels, Rect
 from rscount.imagery.shapes import rasterise
 from rscount.imagery.view import View
 
+_NARROW_BYTES = 8192
+"""Rows this short are cheaper to read whole, in one call."""
 _CONTEXT = 64
 """Unlabelled pixels kept around labelled ground, for the network to see past its edge."""
 
@@ -37,14 +39,21 @@ class Piece:
         return self.extent.width * self.extent.height if self.region is None else self.region.area
 
     def cut(self, rect: Rect) -> Bytes:
-        """Rows × columns × bands, then a plane that is 255 on unlabelled ground. Outside is black."""
-        planes = self.bands + (self.region is not None)
-        shape = (self.extent.height, self.extent.width, planes)
-        # Mapped anew for each cut, so that pages once touched do not stay in this process.
-        stored = np.memmap(self.file, np.uint8, "r", shape=shape)
-        inside = rect.clipped(self.extent)
-        cut = np.zeros((rect.height, rect.width, self.bands + 1), np.uint8)
-        cut[(*inside.within(rect), slice(planes))] = stored[inside.within(self.extent)]
+        """Rows × columns × planes, black outside. With a region, the last is 255 off it."""
+        planes, inside = self.bands + (self.region is not None), rect.clipped(self.extent)
+        cut = np.zeros((rect.height, rect.width, planes), np.uint8)
+        rows, row_bytes = cut[inside.within(rect)], self.extent.width * planes
+        with self.file.open("rb", buffering=0) as stream:
+            if row_bytes <= _NARROW_BYTES:
+                stream.seek(inside.top * row_bytes)
+                strip = np.frombuffer(stream.read(len(rows) * row_bytes), np.uint8)
+                rows[:] = strip.reshape(-1, self.extent.width, planes)[
+                    :, inside.left : inside.right
+                ]
+            else:
+                for y, row in enumerate(rows, inside.top):
+                    stream.seek(y * row_bytes + inside.left * planes)
+                    stream.readinto(row)
         return cut
 
     def points_in(self, rect: Rect) -> NDArray[np.float32]:
@@ -54,7 +63,7 @@ class Piece:
 
     def read_windows(self, windows: Iterable[Rect]) -> Iterator[Pixels]:
         for window in windows:
-            yield Pixels(self.cut(window)[..., :-1].transpose(2, 0, 1), None)
+            yield Pixels(self.cut(window)[..., : self.bands].transpose(2, 0, 1), None)
 
 
 def store_image(
