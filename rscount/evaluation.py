@@ -127,8 +127,9 @@ def _in_model_classes(dataset: Dataset, split: str, known: Sequence[str]) -> lis
         renamed = dict.fromkeys(renamed, known[0])
     if not any(renamed.values()):
         raise LabelError(
-            f"The model counts {list_names(known)}, but the labels are of {list_names(dataset.classes)}. "
-            "Pick the matching class with --class, or another --model."
+            f"The model counts {list_names(known)}, but the labels are of "
+            f"{list_names(dataset.classes)}. Pick the matching class with --class, or another "
+            "--model."
         )
     return [rename_classes(image, renamed) for image in images]
 

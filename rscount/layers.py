@@ -103,7 +103,8 @@ def read_area(aoi: Aoi, rasters: Sequence[Georeference]) -> Area:
     if bounds is None:
         assert isinstance(aoi, str | os.PathLike)
         layer = read_layer(aoi)
-        shape = shapely.union_all(areas_of(shapely.geometrycollections(layer.geometries)).geoms)
+        drawn = shapely.GeometryCollection([g for g in layer.geometries if g is not None])
+        shape = shapely.union_all(shapely.get_parts(areas_of(drawn)))
         if shape.is_empty:
             raise LabelError(f"{aoi} has no polygons. Draw the area of interest as polygons.")
         readings = [Area(shape, layer.crs, split_layer_name(aoi)[0])]

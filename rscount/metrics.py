@@ -53,9 +53,10 @@ class Tally:
 
     def summed_by(self, group_of: NDArray[np.intp]) -> "Tally":
         """With the images of each group added up into one."""
-        sums = np.zeros((3, group_of.max() + 1, self.true.shape[1]), np.intp)
-        np.add.at(sums, (slice(None), group_of), [self.true, self.predicted, self.matched])
-        return Tally(*sums)
+        counts = np.stack([self.true, self.predicted, self.matched], 1)
+        sums = np.zeros((group_of.max() + 1, *counts.shape[1:]), np.intp)
+        np.add.at(sums, group_of, counts)
+        return Tally(*sums.transpose(1, 0, 2))
 
     def scores(self, label: int | slice = slice(None)) -> dict[str, float]:
         """Over all classes, or for one."""

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageDraw, ImageFilter
 
-from rscount.imagery.pixels import Bytes, Floats
+from rscount.imagery.pixels import Bytes, Floats, Mask
 
 GSD = 0.6
 _SIDE = 1024
@@ -63,7 +63,7 @@ def _draw_streets_and_houses(
             built.rectangle(_box(centre, half + 3), 1)
 
 
-def _plant(built: np.typing.NDArray[np.bool_], rng: Generator) -> Floats:
+def _plant(built: Mask, rng: Generator) -> Floats:
     trees = np.empty((0, 2))
     for x, y in rng.uniform(8, _SIDE - 8, (2400, 2)):
         if not built[int(y), int(x)] and (np.hypot(*(trees - (x, y)).T) > 18).all():

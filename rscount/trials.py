@@ -32,7 +32,7 @@ def radius_in_view(radius: Length, image: LabelledImage, view: View) -> Floats:
             f"{image.scene.name} has no pixel size, so a radius in metres means nothing on it. "
             "Pass --gsd, or give the radius in px."
         )
-    return radius.amount * view.scale / np.asarray(size)
+    return np.asarray(radius.amount * view.scale / np.asarray(size))
 
 
 def try_images(

@@ -33,6 +33,6 @@ def demo(as_json: bool, **arguments: Any) -> None:
         }
     )
     click.echo(
-        "The scene is drawn, not a photograph: it shows that rscount runs, not how accurate it is.\n"
-        "Open both files in QGIS, then try: rscount predict your-scene.tif -o points.geojson"
+        "The scene is drawn, not a photograph: it shows that rscount runs, not how accurate it "
+        "is.\nOpen both files in QGIS, then try: rscount predict your-scene.tif -o points.geojson"
     )

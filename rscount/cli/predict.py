@@ -94,8 +94,11 @@ def print_summary(result: "Prediction", *, err: bool = False) -> None:
     }
     print_facts(facts, err=err)
     if model.is_fallback:
-        advice = "Pick another with --model (`rscount info` lists them), or make one with `rscount train`."
-        click.echo(f"No model was named, so the bundled one was used. {advice}", err=err)
+        click.echo(
+            "No model was named, so the bundled one was used. Pick another with --model "
+            "(`rscount info` lists them), or make one with `rscount train`.",
+            err=err,
+        )
 
 
 def _area(km2: float | None) -> str:

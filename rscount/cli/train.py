@@ -62,6 +62,7 @@ def train(as_json: bool, no_pretrained: bool, classes: tuple[str, ...], **argume
             "Model": result.path,
             "Counts": ", ".join(card.classes),
             "Scores": describe_scores(card.metrics),
-            "Trained": f"{card.training['steps']:,} steps; {describe_seconds(result.seconds)} in all",
+            "Trained": f"{card.training['steps']:,} steps",
+            "Time": describe_seconds(result.seconds),
         }
     )

@@ -42,7 +42,7 @@ def first_sighting(xy: Floats, pass_of: NDArray[np.int64]) -> NDArray[np.intp]:
     first = np.arange(len(xy))
     if not len(xy) or pass_of.min() == pass_of.max():
         return first
-    geometries = shapely.points(xy)
+    geometries = np.asarray(shapely.points(xy))
     a, b = shapely.STRtree(geometries).query(geometries, "dwithin", RADIUS)
     candidates = (a < b) & (pass_of[a] != pass_of[b])
     a, b = a[candidates], b[candidates]

@@ -128,7 +128,7 @@ def predict(
         mosaic = Mosaic(views, overlap)
         area = None if aoi is None else read_area(aoi, [v.scene.georeference for v in views])
         inputs = [file for view in views for file in view.scene.files]
-        workspace.check([*inputs, loaded.path, area and area.file])
+        workspace.check([*inputs, loaded.path, area.file if area else None])
         thresholds = thresholds_for(loaded.card, threshold)
         engine = Engine(cpu_runtime(loaded, threads), loaded.card, thresholds, threads, tile_size)
         run = fingerprint(
@@ -139,7 +139,9 @@ def predict(
         with workspace.open(resume=resume, keep_on=resumable) as folder:
             try:
                 with closing(Spool(folder / "blocks.sqlite", run)) as spool:
-                    regions = (area and area.in_pixels(view.scene.georeference) for view in views)
+                    regions = (
+                        area.in_pixels(view.scene.georeference) if area else None for view in views
+                    )
                     jobs = [
                         Job(view, view.shape_from_scene(region), spool.done(index))
                         for index, (view, region) in enumerate(zip(views, regions, strict=True))

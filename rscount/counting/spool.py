@@ -12,7 +12,7 @@ from shapely.geometry.base import BaseGeometry
 from rscount.counting.decoding import FOUND, Found
 from rscount.counting.engine import BlockResult
 from rscount.errors import SettingError
-from rscount.imagery.pixels import Rect
+from rscount.imagery.pixels import Mask, Rect
 from rscount.imagery.shapes import polygonise
 
 _SCHEMA = """
@@ -66,7 +66,8 @@ class Spool:
         """The ground that was counted, in the pixels that the model saw."""
         shapes = []
         for *edges, packed in self._select("x0, y0, x1, y1, ground", scene):
-            own, mask = Rect(*edges), None
+            own = Rect(*edges)
+            mask: Mask | None = None
             if packed is not None:
                 bits = np.frombuffer(zlib.decompress(packed), np.uint8)
                 mask = np.unpackbits(bits, count=own.width * own.height).view(bool)

@@ -24,13 +24,14 @@ def choose_classes(
         for name in wanted:
             if class_key(name) not in spelling:
                 raise LabelError(
-                    f"The labels have no class {name!r}. Pick from: {list_names(list(spelling.values()))}."
+                    f"The labels have no class {name!r}. Pick from: "
+                    f"{list_names(list(spelling.values()))}."
                 )
         chosen = {key: spelling[key] for key in map(class_key, wanted or sorted(spelling))}
     if len(chosen) > limits.CLASSES:
         raise LabelError(
-            f"The labels have {len(chosen):,} classes; the limit is {limits.CLASSES}. Pick some with "
-            "--class, or remove the class field if it holds names or ids."
+            f"The labels have {len(chosen):,} classes; the limit is {limits.CLASSES}. Pick some "
+            "with --class, or remove the class field if it holds names or ids."
         )
     renamed = {name: chosen.get(class_key(name), "") for name in uses}
     return [rename_classes(image, renamed) for image in images], tuple(chosen.values())

@@ -51,7 +51,8 @@ def read(folder: Folder) -> Reading | None:
     files = [file for file in candidates if '"annotations"' in read_text(file)]
     if not files:
         return None
-    reading, sources = Reading("COCO", {}, files), {}
+    reading = Reading("COCO", {}, files)
+    sources: dict[Path, Path] = {}
     for file in files:
         try:
             content = msgspec.json.decode(read_text(file), type=_File, strict=False)

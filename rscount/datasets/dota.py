@@ -66,7 +66,8 @@ def _rsoc_splits(
     if not folder.wanted or not set(folder.wanted) <= set(subsets):
         choices = subsets + ["building"] * bool(folder.with_ending({".mat"}))
         raise LabelError(
-            f"{folder.root} holds several RSOC subsets. Pick one with --class: {', '.join(choices)}."
+            f"{folder.root} holds several RSOC subsets. Pick one with --class: "
+            f"{', '.join(choices)}."
         )
     splits = {}
     for (split, subset), file in lists.items():

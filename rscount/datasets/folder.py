@@ -4,7 +4,8 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from pathlib import Path, PureWindowsPath
 
 from rscount.errors import LabelError, reason
@@ -48,6 +49,10 @@ def read_text(path: Path) -> str:
     return text
 
 
+def _shared_start(a: Sequence[str], b: Sequence[str]) -> int:
+    return sum(takewhile(bool, map(eq, a, b)))
+
+
 class Folder:
     """A folder or one raster, with the label files in it or those that `--labels` names."""
 
@@ -87,9 +92,7 @@ class Folder:
             self.label_files = list_files(path) if path.is_dir() else [path]
             self.named_file = None if path.is_dir() else path
         if ignored is not None and self.named_file is None:
-            self.label_files = [
-                file for file in self.label_files if file.name != ignored.name or not file.samefile(ignored)
-            ]  # fmt: skip
+            self.label_files = [file for file in self.label_files if not ignored.samefile(file)]
 
         self._by_name: dict[str, list[Path]] = defaultdict(list)
         for image in self.images:
@@ -118,9 +121,9 @@ class Folder:
             folders = image.parent.parts
             splits = set(map(split_named, folders)) - {None}
             return (
-                len(commonprefix([folders[::-1], given.parent.parts[::-1]])),
+                _shared_start(folders[::-1], given.parent.parts[::-1]),
                 len(set(folders) & set(seen_in.parent.parts)),
-                len(commonprefix([folders, seen_in.parent.parts])),
+                _shared_start(folders, seen_in.parent.parts),
                 split_named(seen_in.stem) in splits,
                 given.name in (image.stem, image.name),
             )

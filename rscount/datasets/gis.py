@@ -91,7 +91,7 @@ def place(
     if objects.total and reading.bounds is None:
         reading.bounds = (*objects.xy.min(0), *objects.xy.max(0))
     images, landed = list(images), np.zeros(objects.total, bool)
-    tree = shapely.STRtree(shapely.points(objects.xy)) if len(images) > 1 else None
+    tree = shapely.STRtree(np.asarray(shapely.points(objects.xy))) if len(images) > 1 else None
     for image in images:
         raster = folder.scene(image).georeference
         if raster.kind == "none" and tree is not None:

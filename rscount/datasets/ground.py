@@ -46,7 +46,7 @@ def group_within(group: Sequence[LabelledImage], shape: BaseGeometry) -> list[La
 
 
 def nearest_distances(xy: Floats) -> Floats:
-    return np.asarray(KDTree(xy).query(xy, 2)[0][:, 1]) if len(xy) > 1 else np.empty(0)
+    return np.asarray(KDTree(xy).query(xy, 2)[0])[:, 1] if len(xy) > 1 else np.empty(0)
 
 
 def labelled_parts(images: Sequence[LabelledImage]) -> list[LabelledImage]:
@@ -74,7 +74,7 @@ def _span(xy: Floats, spacing: float) -> BaseGeometry:
         shapely.make_valid([shapely.Polygon(p.exterior) for p in plots.geoms])
     )
     shapely.prepare(filled)
-    strays = shapely.points(xy[~shapely.intersects_xy(filled, xy)])
+    strays = np.asarray(shapely.points(xy[~shapely.intersects_xy(filled, xy)]))
     return shapely.union_all(shapely.buffer([filled, *strays], spacing / 2, quad_segs=3))
 
 

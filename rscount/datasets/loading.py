@@ -47,7 +47,8 @@ def load_dataset(data: Data, options: DataOptions = DataOptions()) -> Dataset:
     labels = None if options.labels is None else os.fspath(options.labels)
 
     images: list[LabelledImage] = []
-    layouts, notes, files = [], [], [str(ignored)] if ignored else []
+    layouts, files = [], [str(ignored)] if ignored else []
+    notes: list[str] = []
     dropped: Counter[str] = Counter()
     for source in dict.fromkeys(sources):
         try:
@@ -120,8 +121,9 @@ def _checked(images: list[LabelledImage], reading: Reading, source: Path) -> lis
         scene, objects = image.scene, image.objects
         if objects.total and scene.exif_orientation > 1 and not reading.in_map_coordinates:
             raise LabelError(
-                f"{scene.name} has an EXIF rotation, and labelling tools differ on applying it. Save "
-                "the images as they looked while labelling, without the tag (`mogrify -auto-orient`)."
+                f"{scene.name} has an EXIF rotation, and labelling tools differ on applying it. "
+                "Save the images as they looked while labelling, without the tag (`mogrify "
+                "-auto-orient`)."
             )
         inside = ((objects.xy >= 0) & (objects.xy <= (scene.width, scene.height))).all(1)
         reading.dropped["outside the rasters"] += int((~inside).sum())
@@ -149,8 +151,9 @@ def _nothing_landed(images: list[LabelledImage], reading: Reading, source: Path)
     else:
         frames = [image.ground for image in images]
     return LabelError(
-        f"No label lands on the imagery ({reasons}): the labels span {describe_bounds(bounds)}, and "
-        f"the imagery {describe_bounds(shapely.total_bounds(frames).tolist())}. Check their CRS."
+        f"No label lands on the imagery ({reasons}): the labels span {describe_bounds(bounds)}, "
+        f"and the imagery {describe_bounds(shapely.total_bounds(frames).tolist())}. Check their "
+        "CRS."
     )
 
 

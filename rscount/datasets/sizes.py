@@ -12,7 +12,7 @@ def rescaled(objects: Objects, width: float | None, height: float | None, scene:
     across, down = scene.width / width, scene.height / height
     if abs(across / down - 1) > 0.02:
         raise LabelError(
-            f"The labels of {scene.name} were drawn on a {width:g} × {height:g} px image, but it is "
-            f"{scene.width} × {scene.height} px. Use the image that was labelled."
+            f"The labels of {scene.name} were drawn on a {width:g} × {height:g} px image, but it "
+            f"is {scene.width} × {scene.height} px. Use the image that was labelled."
         )
     return Objects(objects.xy * (across, down), objects.classes, objects.sizes * across)

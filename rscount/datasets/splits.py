@@ -1,6 +1,5 @@
 """Training, validation and test splits: from lists and folders, else seeded and by ground."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from rscount.datasets.folder import Folder, read_text, split_named
 from rscount.datasets.ground import adjoining_groups, group_points, group_within
 from rscount.datasets.types import LabelledImage
 from rscount.errors import LabelError
-from rscount.imagery.pixels import Floats
+from rscount.imagery.pixels import Floats, Mask
 from rscount.imagery.shapes import carry_points
 
 HELD_OUT = 0.15
@@ -33,7 +32,8 @@ def listed_splits(folder: Folder) -> dict[Path, str]:
             image = folder.find_image(name, file)
             if image is not None and splits.setdefault(image, split) != split:
                 raise LabelError(
-                    f"{image.name} is listed for both {splits[image]} and {split}. Keep it in one list."
+                    f"{image.name} is listed for both {splits[image]} and {split}. Keep it in one "
+                    "list."
                 )
     return splits
 
@@ -78,9 +78,7 @@ def _divide(images: list[LabelledImage], shares: dict[str, float]) -> list[Label
     ]
 
 
-def _deal(
-    has_objects: Sequence[bool] | np.typing.NDArray[np.bool_], shares: dict[str, float]
-) -> list[str]:
+def _deal(has_objects: Mask, shares: dict[str, float]) -> list[str]:
     """A split for each unit. Each split gets objects where there are enough, training first."""
     order = np.random.RandomState(0).permutation(len(has_objects)).tolist()  # Frozen by NumPy.
     filled = [unit for unit in order if has_objects[unit]]
@@ -94,10 +92,14 @@ def _deal(
 
 def _bounds(group: list[LabelledImage]) -> _Box:
     frame = group[0].scene.georeference
-    corners = np.vstack([
-        carry_points(shapely.get_coordinates(image.ground.envelope), image.scene.georeference, frame)
-        for image in group
-    ])  # fmt: skip
+    corners = np.vstack(
+        [
+            carry_points(
+                shapely.get_coordinates(image.ground.envelope), image.scene.georeference, frame
+            )
+            for image in group
+        ]
+    )
     (left, top), (right, bottom) = corners.min(0) - 8, corners.max(0) + 8
     return left, top, right, bottom
 

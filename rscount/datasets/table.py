@@ -55,7 +55,8 @@ def read_one(folder: Folder) -> Reading | None:
         for images, objects in _by_image(reading, folder, sheet):
             if twice := reading.objects.keys() & images:
                 raise LabelError(
-                    f"{sheet.path} and another CSV both label {min(twice).name}. Name one with --labels."
+                    f"{sheet.path} and another CSV both label {min(twice).name}. Name one with "
+                    "--labels."
                 )
             _add(reading, folder, images, sheet, objects)
             if len(sheets) > 1 and (split := split_named(sheet.path.stem)):
@@ -113,7 +114,8 @@ def _by_image(reading: Reading, folder: Folder, sheet: Sheet) -> list[tuple[list
         rows[found[name]].append(row)
     if references and list(rows) == [None]:
         raise LabelError(
-            f"None of the images that {sheet.path} names, such as {references[0]}, is in {folder.root}."
+            f"None of the images that {sheet.path} names, such as {references[0]}, is in "
+            f"{folder.root}."
         )
     reading.dropped["on a missing image"] += len(rows.get(None, ()))
     return [([image], objects.take(np.array(own))) for image, own in rows.items() if image]

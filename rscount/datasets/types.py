@@ -30,7 +30,7 @@ class Objects(NamedTuple):
     def total(self) -> int:
         return len(self.xy)
 
-    def take(self, which: NDArray[Any]) -> "Objects":
+    def take(self, which: Any) -> "Objects":
         return Objects(self.xy[which], self.classes[which], self.sizes[which])
 
     def class_numbers(self, classes: Sequence[str]) -> NDArray[np.intp]:
@@ -52,7 +52,9 @@ class Objects(NamedTuple):
         return cls.at((low + high) / 2, classes, np.sqrt(np.abs(high - low).prod(1)))
 
     @classmethod
-    def in_shapes(cls, shapes: ArrayLike, classes: ArrayLike) -> "Objects":
+    def in_shapes(
+        cls, shapes: Sequence[BaseGeometry] | NDArray[Any], classes: ArrayLike
+    ) -> "Objects":
         """One point for each shape: its centroid where that is inside, as it is not in an L."""
         valid = shapely.make_valid(np.asarray(shapes, object))
         points = shapely.centroid(valid)

@@ -36,7 +36,8 @@ def _parse(file: Path, scene: Scene) -> Objects:
         width, height = (float(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
     except (ElementTree.ParseError, ValueError) as error:
         raise LabelError(
-            f"Cannot read {file}: {reason(error)}. Each object needs a bndbox with {', '.join(_EDGES)}."
+            f"Cannot read {file}: {reason(error)}. Each object needs a bndbox with "
+            f"{', '.join(_EDGES)}."
         ) from error
     names = [entry.findtext("name") or UNNAMED for entry in entries]
     return rescaled(Objects.in_boxes(boxes, names), width, height, scene)

@@ -36,7 +36,8 @@ def _parse(file: Path, folder: Folder, image: Path, names: dict[int, str]) -> Ob
     ):
         if names and index not in names:
             raise LabelError(
-                f"Line {number} of {file} has class {index:g}, which has no name. Add it to the class list."
+                f"Line {number} of {file} has class {index:g}, which has no name. Add it to the "
+                "class list."
             )
         if len(values) < 6:
             x, y, width, height = values[:4]

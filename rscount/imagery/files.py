@@ -59,7 +59,7 @@ def is_raster(path: Path) -> bool:
 def find_scenes(sources: Iterable[PathLike]) -> list[str]:
     """Files and URLs as given, with each folder replaced by the rasters in it."""
     scenes = []
-    for source in map(os.fspath, sources):
+    for source in [os.fspath(given) for given in sources]:
         if os.path.isdir(source):
             rasters = [str(path) for path in list_files(Path(source)) if is_raster(path)]
             if not rasters:

@@ -152,8 +152,9 @@ def _refuse_unusable(dataset: DatasetReader, name: str) -> None:
         raise SceneError(f"{name} has no image bands. Save the imagery in it as a GeoTIFF.")
     if max(dataset.shape) > limits.SCENE_SIDE or dataset.count > limits.SCENE_BANDS:
         raise SceneError(
-            f"{name} is {dataset.width:,} × {dataset.height:,} px with {dataset.count:,} bands; the "
-            f"limits are {limits.SCENE_SIDE:,} px a side and {limits.SCENE_BANDS} bands. Split it."
+            f"{name} is {dataset.width:,} × {dataset.height:,} px with {dataset.count:,} bands; "
+            f"the limits are {limits.SCENE_SIDE:,} px a side and {limits.SCENE_BANDS} bands. "
+            "Split it."
         )
     block = (
         math.prod(dataset.block_shapes[0]) * dataset.count * np.dtype(dataset.dtypes[0]).itemsize

@@ -36,7 +36,7 @@ def polygonise(mask: Mask | None, rect: Rect) -> BaseGeometry:
     if mask is None:
         return shapely.box(*rect)
     shapes = rasterio.features.shapes(mask.view(np.uint8), mask, transform=Affine.translation(1, 1))
-    outline = shapely.MultiPolygon([shapely.geometry.shape(shape) for shape, _ in shapes])
+    outline = areas_of(shapely.GeometryCollection([shapely.geometry.shape(s) for s, _ in shapes]))
     return shapely.make_valid(shapely.transform(outline, lambda xy: xy + rect[:2] - 1))
 
 

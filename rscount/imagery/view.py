@@ -64,8 +64,8 @@ class View:
         )
         if max(width, height) > limits.SCENE_SIDE or min(across, down) < 1 / limits.REDUCTION:
             raise SceneError(
-                f"{scene.name} would be resized by {across:.3g} to {width:,} × {height:,} px, which "
-                "is past the limits. Check its georeference, --gsd and --scale."
+                f"{scene.name} would be resized by {across:.3g} to {width:,} × {height:,} px, "
+                "which is past the limits. Check its georeference, --gsd and --scale."
             )
         self.extent = Rect(0, 0, width, height)
         self.scale = np.array([width / scene.width, height / scene.height])
@@ -73,13 +73,13 @@ class View:
         self._flipped = scene.georeference.is_south_up
 
     def to_scene(self, xy: Floats) -> Floats:
-        pixels = xy / self.scale
+        pixels: Floats = xy / self.scale
         if self._flipped:
             pixels[:, 1] = self.scene.height - pixels[:, 1]
         return pixels
 
     def from_scene(self, pixels: Floats) -> Floats:
-        xy = pixels * self.scale
+        xy: Floats = pixels * self.scale
         if self._flipped:
             xy[:, 1] = self.extent.height - xy[:, 1]
         return xy
@@ -165,7 +165,8 @@ def _scale_for(scene: Scene, sight: Sight) -> tuple[float, float]:
     across, down = size[0] / sight.gsd, size[1] / sight.gsd
     if max(across, down) > limits.ENLARGEMENT * (1 + SAME_SCALE):
         raise SceneError(
-            f"{scene.name} has {max(size):.3g} m pixels, too coarse for a model of {sight.gsd:.3g} m "
-            f"pixels. Use imagery of {sight.gsd * limits.ENLARGEMENT:.3g} m or finer, or train on this."
+            f"{scene.name} has {max(size):.3g} m pixels, too coarse for a model of "
+            f"{sight.gsd:.3g} m pixels. Use imagery of {sight.gsd * limits.ENLARGEMENT:.3g} m or "
+            "finer, or train on this."
         )
     return (1, 1) if max(abs(across - 1), abs(down - 1)) <= SAME_SCALE else (across, down)

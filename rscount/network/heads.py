@@ -1,5 +1,6 @@
 """From feature groups to logits and offsets on the stride-4 grid."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -64,7 +65,7 @@ class ProposalHead(nn.Module):
         self.regress = self._head(channels, 2)
 
     def _head(self, channels: tuple[int, ...], outputs: int) -> nn.Sequential:
-        hidden = [ConvUnit(a, b, norm=False) for a, b in zip(channels, channels[1:], strict=False)]
+        hidden = [ConvUnit(a, b, norm=False) for a, b in pairwise(channels)]
         last = ConvUnit(channels[-1], outputs * self.anchors_a_side**2, norm=False, relu=False)
         return nn.Sequential(*hidden, last, nn.PixelShuffle(self.anchors_a_side))
 

@@ -24,10 +24,8 @@ class ConvUnit(nn.Module):
         self.relu = relu
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)
-        if self.norm is not None:
-            x = self.norm(x)
-        return x.relu_() if self.relu else x
+        y: Tensor = self.conv(x) if self.norm is None else self.norm(self.conv(x))
+        return y.relu_() if self.relu else y
 
 
 class Residual(nn.Module):

@@ -61,13 +61,15 @@ def _write(
         for name, width in zip(("class", "scene"), widths or (0, 0), strict=True)
     )
     score, col, row = (pa.field(name, pa.float64()) for name in ("score", "col", "row"))
-    schema = pa.schema([class_field, score, scene_field, col, row, pa.field("geom", pa.binary())])
+    fields: list[Any] = [class_field, score, scene_field, col, row, pa.field("geom", pa.binary())]
+    schema = pa.schema(fields)
     interruptions: list[BaseException] = []
 
     def batches() -> Iterator[pa.RecordBatch]:
         try:
             for records in table.chunks():
-                yield pa.record_batch([*table.fields(records).values(), _wkb(records)], schema)
+                columns: list[Any] = [*table.fields(records).values(), _wkb(records)]
+                yield pa.record_batch(columns, schema=schema)
         except KeyboardInterrupt as interruption:  # Arrow would report it as a stream error.
             interruptions.append(interruption)
 

@@ -2,7 +2,7 @@
 
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,12 +42,14 @@ class PointTable:
         while content := self._file.read(_CHUNK * _RECORD.itemsize):
             yield np.frombuffer(content, _RECORD)
 
-    def fields(self, records: Records) -> dict[str, NDArray[Any]]:
-        """The attributes that every output has."""
+    def fields(
+        self, records: Records, spell: Callable[[str], str] = str
+    ) -> dict[str, NDArray[Any]]:
+        """The attributes that every output has, with names as `spell` writes them."""
         return {
-            "class": np.array(self.classes, object)[records["class"]],
+            "class": np.array(list(map(spell, self.classes)), object)[records["class"]],
             "score": records["score"].astype(float).round(SCORE_DIGITS),
-            "scene": np.array(self.scenes, object)[records["scene"]],
+            "scene": np.array(list(map(spell, self.scenes)), object)[records["scene"]],
             "col": records["pixel"][:, 0].round(PIXEL_DIGITS),
             "row": records["pixel"][:, 1].round(PIXEL_DIGITS),
         }
@@ -56,5 +58,5 @@ class PointTable:
         import geopandas
 
         records = np.concatenate([np.empty(0, _RECORD), *self.chunks()])
-        geometry = geopandas.points_from_xy(*records["xy"].T, crs=self.crs)
+        geometry = geopandas.points_from_xy(records["xy"][:, 0], records["xy"][:, 1], crs=self.crs)
         return geopandas.GeoDataFrame(self.fields(records), geometry=geometry)

@@ -48,33 +48,20 @@ def write_geojson_lines(table: PointTable, path: Path) -> None:
 
 
 def _features(table: PointTable, separator: str) -> Iterator[str]:
-    classes, scenes = (
-        np.array([json.dumps(name) for name in names], object)
-        for names in (table.classes, table.scenes)
-    )
     for records in table.chunks():
-        columns = (
-            classes[records["class"]],
-            records["score"],
-            scenes[records["scene"]],
-            *records["pixel"].T,
-            *_coordinates(table, records).T,
-        )
+        columns = (*table.fields(records, json.dumps).values(), *_coordinates(table, records).T)
         values = chain.from_iterable(zip(*(column.tolist() for column in columns), strict=True))
         yield separator.join([_FEATURE] * len(records)) % tuple(values)
 
 
 def write_csv(table: PointTable, path: Path) -> None:
-    safe = PointTable(
-        *([as_text(n) for n in names] for names in (table.classes, table.scenes)), None
-    )
     position = ("longitude", "latitude") if table.crs else ("x", "y")
     with open_csv(path) as stream:
         writer = csv.writer(stream)
         writer.writerow((*position, "class", "score", "scene", "col", "row"))
         for records in table.chunks():
             xy = _coordinates(table, records).round(_COORDINATE_DIGITS)
-            columns = (*xy.T, *safe.fields(records).values())
+            columns = (*xy.T, *table.fields(records, as_text).values())
             writer.writerows(zip(*(column.tolist() for column in columns), strict=True))
 
 

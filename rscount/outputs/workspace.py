@@ -52,7 +52,7 @@ class Workspace:
     def open(
         self, *, resume: bool = False, keep_on: tuple[type[BaseException], ...] = ()
     ) -> Iterator[Path]:
-        """The folder, with a stopped run's files if `resume`. The failures in `keep_on` leave it."""
+        """The folder, with a stopped run's files if `resume`. Failures in `keep_on` leave it."""
         try:
             if self._output is None:
                 self._folder, keep_on = Path(tempfile.mkdtemp(prefix="rscount-")), ()
@@ -104,7 +104,8 @@ class Workspace:
         if self._output is None:
             return OutputError(f"Cannot write temporary files: {why}. Free some disk space.")
         return OutputError(
-            f"Cannot write {self._output}: {why}. Free some disk space, then run again with --resume."
+            f"Cannot write {self._output}: {why}. Free some disk space, then run again with "
+            "--resume."
         )
 
     def publish(self, write: Callable[[Path], object]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import shapely
 import torch
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 
 from rscount.architecture import GRID
@@ -104,7 +105,7 @@ class Crops:
         left, top = (centre - side / 2).clip(0, spare).astype(int).tolist()
         return piece, Rect(left, top, left + side, top + side)
 
-    def _pick(self, cumulative: np.typing.NDArray[np.number], rng: Generator) -> Piece:
+    def _pick(self, cumulative: NDArray[np.number], rng: Generator) -> Piece:
         return self._pieces[
             int(np.searchsorted(cumulative, rng.random() * cumulative[-1], "right"))
         ]

@@ -18,7 +18,8 @@ def choose_device(name: str) -> torch.device:
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise SettingError(
-            f"torch finds no {name} device here. Install a CUDA build of torch, or pass --device cpu."
+            f"torch finds no {name} device here. Install a CUDA build of torch, or pass --device "
+            "cpu."
         )
     return device
 

@@ -59,7 +59,7 @@ def measure_ranges(traced: fx.GraphModule, batches: Iterable[Tensor]) -> Ranges:
 
 def to_onnx(traced: fx.GraphModule, shared: SharedModule, ranges: Ranges | None = None) -> bytes:
     """The serialised graph: int8 when `ranges` are given, else float."""
-    return _Writer(traced, shared, ranges).model().SerializeToString()
+    return bytes(_Writer(traced, shared, ranges).model().SerializeToString())
 
 
 class _Writer:
@@ -107,9 +107,14 @@ class _Writer:
             case _, functional.interpolate, _:
                 doubling = self._constant([1, 1, 2, 2])
                 resized = self._op(
-                    "Resize", x, "", doubling,
-                    mode="nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric",
-                )  # fmt: skip
+                    "Resize",
+                    x,
+                    "",
+                    doubling,
+                    mode="nearest",
+                    nearest_mode="floor",
+                    coordinate_transformation_mode="asymmetric",
+                )
                 return self._rearranged(node, resized)
             case _, operator.add, (fx.Node() as left, fx.Node() as right):
                 total = self._op("Add", self.names[left], self.names[right])

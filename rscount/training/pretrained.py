@@ -49,8 +49,9 @@ def find_weights(recipe: Recipe) -> Path | None:
 
 def _unavailable(repository: str, why: str) -> ModelError:
     return ModelError(
-        f"Cannot get the pretrained weights ({why}). Let rscount reach huggingface.co/{repository}, "
-        f"or download its {_FILE} and name it with --pretrained-file, or pass --no-pretrained."
+        f"Cannot get the pretrained weights ({why}). Let rscount reach "
+        f"huggingface.co/{repository}, or download its {_FILE} and name it with "
+        "--pretrained-file, or pass --no-pretrained."
     )
 
 
@@ -62,14 +63,12 @@ def load_weights(network: OnKLNet, file: Path, backbone: str, pixels: Tensor) ->
         *(m for group in network.teacher.groups for m in group.children()),
     ]
     try:
-        with safetensors.safe_open(file, "pt") as stored:
-            keys = (
-                _resnet_keys(network)
-                if backbone.startswith("resnet")
-                else _vgg_keys(layers, backbone)
-            )
-            biases = {unit: _load_unit(unit, stored, conv, norm) for unit, conv, norm in keys}
-    except (SafetensorError, OSError, RuntimeError) as error:
+        stored = safetensors.torch.load_file(file)
+        keys = (
+            _resnet_keys(network) if backbone.startswith("resnet") else _vgg_keys(layers, backbone)
+        )
+        biases = {unit: _load_unit(unit, stored, conv, norm) for unit, conv, norm in keys}
+    except (SafetensorError, OSError, KeyError, RuntimeError) as error:
         why = f"{file} is not {backbone} in safetensors: {reason(error)}"
         raise _unavailable(_REPOSITORIES[backbone], why) from error
     if backbone == "vgg16":
@@ -98,11 +97,9 @@ def _resnet_keys(network: OnKLNet) -> Iterator[tuple[ConvUnit, str, str | None]]
                 yield block.shortcut, f"{prefix}.downsample.0", f"{prefix}.downsample.1"
 
 
-def _load_unit(
-    unit: ConvUnit, stored: safetensors.safe_open, conv: str, norm: str | None
-) -> Tensor:
+def _load_unit(unit: ConvUnit, stored: dict[str, Tensor], conv: str, norm: str | None) -> Tensor:
     """Load a unit, and give the convolution's bias, which a unit with batch norm does not hold."""
-    weight, bands = stored.get_tensor(f"{conv}.weight").float(), unit.conv.in_channels
+    weight, bands = stored[f"{conv}.weight"].float(), unit.conv.in_channels
     if weight.shape[1] == 3 != bands:  # Further bands start as the mean of the three.
         mean = weight.mean(1, keepdim=True)
         weight = mean if bands == 1 else torch.cat([weight, mean.expand(-1, bands, -1, -1)], 1)
@@ -110,20 +107,17 @@ def _load_unit(
     if weight.shape != unit.conv.weight.shape:
         raise RuntimeError(f"{conv} has the shape {tuple(weight.shape)}")
     unit.conv.weight.copy_(weight)
-    has_bias = f"{conv}.bias" in stored.keys()  # noqa: SIM118
-    bias: Tensor = (
-        stored.get_tensor(f"{conv}.bias").float() if has_bias else torch.zeros(len(weight))
-    )
+    bias = stored.get(f"{conv}.bias", torch.zeros(len(weight))).float()
     if norm is not None:
         assert unit.norm is not None
         for name in ("weight", "bias", "running_mean", "running_var"):
-            value = stored.get_tensor(f"{norm}.{name}")
+            value = stored[f"{norm}.{name}"]
             getattr(unit.norm, name).copy_(value - bias if name == "running_mean" else value)
     return bias
 
 
 def _fit_norms(layers: list[nn.Module], biases: dict[ConvUnit, Tensor], x: Tensor) -> None:
-    """Set each batch norm so that the layers compute plain VGG's features, up to one factor each."""
+    """Set each batch norm so that a layer computes plain VGG's features, up to one factor."""
     factor = 1.0
     for layer in layers:
         if isinstance(layer, ConvUnit) and layer.norm is not None:

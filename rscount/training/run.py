@@ -28,6 +28,7 @@ from rscount.training.backbones import architecture_for, margin_for
 from rscount.training.crops import Crops
 from rscount.training.devices import choose_half, keep_freed_memory
 from rscount.training.export import export, size_of
+from rscount.training.lookalikes import refuse_scattered_clicks
 from rscount.training.loop import Loop
 from rscount.training.objective import Objective
 from rscount.training.pretrained import load_weights
@@ -74,6 +75,8 @@ class Run:
         size = f"{sight.gsd:g} m pixels" if sight.gsd else f"{sight.scale:.3g} × the images' size"
         log.info("Training on %s at %s.", ", ".join(sight.bands), size)
         training, held_out = (self._store(name, sight, pixels) for name in ("train", "val"))
+        if any(image.region_is_inferred for image in dataset.images):
+            refuse_scattered_clicks(training)
         if recipe.preset == "fast":
             before = accumulate((piece.area for piece in held_out), initial=0.0)
             held_out = [

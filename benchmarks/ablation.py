@@ -1,0 +1,49 @@
+"""The paper's Table II on urban-trees, at equal steps on a shortened schedule.
+
+Finished rows are kept in --work, and a stopped one resumes.
+"""
+
+from pathlib import Path
+
+from common import arguments, print_table
+
+import rscount
+
+ROWS = {
+    "no-distillation": "Neither",
+    "feature-only": "Features",
+    "relation-only": "Relations",
+    "onkl-net": "Both",
+    "relation-scaled": "Both, scaled softmax",
+}
+SHORTENED = {"batch": 4, "crops_per_image": 1, "validations": 2, "threshold": "balanced"}
+"""Small batches give more steps, and after so few the scores are not yet calibrated to 0.5."""
+
+parser = arguments(__doc__)
+parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS)[:4])
+parser.add_argument("--steps", type=int, default=700)
+parser.add_argument("--backbone", choices=("vgg16_bn", "vgg16"), default="vgg16_bn")
+parser.add_argument("--seed", type=int, default=0)
+args = parser.parse_args()
+args.work.mkdir(parents=True, exist_ok=True)
+
+
+def row(name: str) -> list[str]:
+    model = args.work / f"{name}-{args.backbone}-{args.steps}-{args.seed}.rscount"
+    if not model.exists():
+        recipe = Path(__file__).parents[1] / "examples" / "paper" / f"{name}.toml"
+        settings = {"backbone": args.backbone, "steps": args.steps, "seed": args.seed, **SHORTENED}
+        rscount.train(args.data, model, config=recipe, bands=(1, 2, 3), resume=True, **settings)
+    cells = [ROWS[name]]
+    for threshold in (None, 0.5):
+        scores = rscount.evaluate(
+            args.data, model=model, radius="6m", threshold=threshold, use_float=True
+        )
+        cells += (f"{scores.mae:.2f}", f"{scores.rmse:.2f}", f"{scores.f1:.3f}")
+    return cells
+
+
+print_table(
+    ("Distillation", "MAE", "RMSE", "F", "MAE at 0.5", "RMSE at 0.5", "F at 0.5"),
+    map(row, args.rows),
+)

@@ -1,0 +1,83 @@
+"""What the benchmarks share: mosaics of real crops, timing a command, and printing a table."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import rasterio
+from rasterio.windows import Window
+
+CROP = 256
+TRANSFORM = rasterio.Affine(0.6, 0, 435_000, 0, -0.6, 3_778_000)
+RSCOUNT = (sys.executable, "-m", "rscount")
+# A child inherits its parent's peak memory, so a small Python in between does the measuring.
+_METER = """
+import json, os, subprocess, sys, time
+started = time.perf_counter()
+child = subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE, text=True)
+output = child.stdout.read()
+_, status, usage = os.wait4(child.pid, 0)
+print(json.dumps([time.perf_counter() - started, usage.ru_maxrss / 1024, output]))
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, required=True, help="the urban-trees data set")
+    parser.add_argument("--work", type=Path, default=Path(__file__).with_name("work"))
+    return parser
+
+
+def real_crops(data: Path, seed: int = 0) -> np.ndarray:
+    """Crops × 3 × 256 × 256, in a seeded order."""
+    crops = []
+    for path in sorted((data / "images").glob("*.tif")):
+        with rasterio.open(path) as crop:
+            crops.append(crop.read((1, 2, 3)))
+    return np.random.default_rng(seed).permutation(np.stack(crops))
+
+
+def write_mosaic(path: Path, crops: np.ndarray, width: int, height: int, **options: Any) -> Path:
+    """A 60 cm RGB GeoTIFF of the crops, by default tiled and DEFLATE. It is made only once."""
+    if path.exists():
+        return path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    profile = {"tiled": True, "compress": "deflate", "transform": TRANSFORM, "num_threads": 2}
+    across, partial = -(-width // CROP), path.with_suffix(".partial")
+    with rasterio.open(
+        partial, "w", "GTiff", width, height, 3, "EPSG:32611", dtype="uint8", **profile | options
+    ) as mosaic:
+        for row, top in enumerate(range(0, height, CROP)):
+            strip = np.concatenate(crops[(np.arange(across) + row * across) % len(crops)], 2)
+            rows = min(CROP, height - top)
+            mosaic.write(strip[:, :rows, :width], window=Window(0, top, width, rows))
+    return partial.rename(path)
+
+
+class Measurement(NamedTuple):
+    seconds: float
+    megabytes: float
+    output: str
+
+
+def measure(*command: object, timeout: float = 3600) -> Measurement:
+    """The wall time and peak memory of a whole command, on Linux."""
+    meter = [sys.executable, "-S", "-c", _METER, *map(str, command)]
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "YOLO_OFFLINE": "1"}
+    done = subprocess.run(
+        meter, stdout=subprocess.PIPE, check=True, timeout=timeout, env=environment
+    )
+    return Measurement(*json.loads(done.stdout))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -1,0 +1,113 @@
+"""Recipes, crops and the working scale."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from drawn import assert_refused, draw, point_layer, run, save, scatter, write
+
+import rscount
+from rscount.datasets.loading import DataOptions, load_dataset
+from rscount.imagery.view import View
+from rscount.training import store
+from rscount.training.crops import Crops
+from rscount.training.recipe import make_recipe
+from rscount.training.schedule import Schedule
+from rscount.training.sight import choose_sight
+
+
+def pieces_of(dataset, recipe, split="all"):
+    sight = choose_sight(dataset.images, recipe)[0]
+    return [
+        piece
+        for number, image in enumerate(dataset.split(split))
+        for piece in store.store_image(
+            image, View(image.scene, sight), dataset.classes, np.ones(2), Path(str(number))
+        )
+    ]
+
+
+@pytest.mark.parametrize(("preset", "narrow"), [("fast", 8192), ("fast", 0), ("paper", 8192)])
+def test_in_crops_every_disc_on_known_ground_has_its_label(tmp_path, monkeypatch, preset, narrow):
+    monkeypatch.setattr(store, "_NARROW_BYTES", narrow)
+    monkeypatch.setattr("rscount.training.augmentation._GREY_SHARE", 0)
+    points = scatter(600, 500, seed=2)
+    save(tmp_path / "scene.tif", draw(600, 500, points))
+    point_layer(points[points[:, 0] < 300]).to_file("scene.gpkg")
+    recipe = make_recipe(preset=preset)
+    pieces = pieces_of(load_dataset("scene.tif"), recipe, "train")
+    monkeypatch.setattr("rscount.imagery.scene.Scene.read", None)  # Crops never decode the file.
+    pixels, targets = Crops(pieces, recipe).batch(0)
+    labels, known = targets.points, targets.known
+    assert 0.1 < known.mean() < 0.9
+    is_red = (pixels[:, 0] - pixels[:, 1] > 110).numpy()
+    for red, crop_labels, crop_known in zip(is_red, labels, known.numpy(), strict=True):
+        rows, cols = np.nonzero(red)
+        on_known = np.column_stack([cols, rows])[crop_known[rows // 4, cols // 4] > 0] + 0.5
+        distances = np.linalg.norm(on_known[:, None] - crop_labels[:, :2], axis=2).min(
+            1, initial=99
+        )
+        assert (distances < 6).sum() >= 0.9 * len(distances)
+    centres = [
+        red[int(y), int(x)]
+        for red, own in zip(is_red, labels, strict=True)
+        for x, y, _ in own
+        if min(x, y) >= 0 and max(x, y) < recipe.crop
+    ]
+    assert np.mean(centres) > 0.95
+
+
+def test_a_batch_depends_only_on_the_seed_and_the_step(discs):
+    dataset = load_dataset(discs)
+    pieces = pieces_of(dataset, make_recipe())
+    first, again, other = (
+        Crops(pieces, make_recipe(seed=seed)).batch(5).pixels for seed in (1, 1, 2)
+    )
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_large_objects_are_shrunk_to_what_the_student_sees(tmp_path, scene):
+    point_layer(scene.points).buffer(20, cap_style="square").to_file("boxes.gpkg")
+    boxes = load_dataset(scene.path, DataOptions("boxes.gpkg")).images
+    assert choose_sight(boxes, make_recipe())[0].gsd == pytest.approx(2, rel=0.01)
+    assert choose_sight(boxes, make_recipe(object_size="20m"))[0].gsd == pytest.approx(1, rel=0.01)
+    assert choose_sight(boxes, make_recipe(preset="paper"))[0].gsd == pytest.approx(0.5, rel=0.01)
+
+
+def test_options_beat_the_file_and_the_file_beats_the_preset(tmp_path):
+    config = write(
+        tmp_path / "recipe.toml", '\ufeffpreset = "paper"\nepochs = 7\nbatch = 8\nseed = 1\n'
+    )
+    recipe = make_recipe(config, seed=2, steps=5, time=None)
+    assert (recipe.crop, recipe.batch, recipe.seed, recipe.steps, recipe.epochs) == (
+        128,
+        8,
+        2,
+        5,
+        None,
+    )
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["lerning_rate = 1", "batch = 0", "student_width = 0.3", 'time = "soon"', 'preset = "slow"'],
+)
+def test_a_wrong_setting_is_named(tmp_path, discs, line):
+    result = run("train", "--data", discs, "--config", write(tmp_path / "recipe.toml", line))
+    assert_refused(result, line.split()[0] if "soon" not in line else "soon")
+
+
+def test_the_default_schedule_is_sized_to_the_data_and_capped():
+    small, large = (Schedule.of(make_recipe(), steps, "") for steps in (2, 10_000))
+    assert small.steps < 1000 < large.steps
+    assert large.progress(1, 12 * 60) == 1
+    assert Schedule.of(make_recipe(steps=10), 2, "").progress(5, 1e9) == 0.5
+
+
+def test_a_time_limit_ends_the_run_with_the_best_weights(discs):
+    record = rscount.train(discs, time="1s").model.card.training
+    best = max(reversed(record["history"]), key=lambda scores: scores["f1"])
+    assert record["best_step"] == best["step"]
+    assert record["history"][-1]["step"] == record["steps"]
