@@ -16,8 +16,16 @@ ROWS = {
     "onkl-net": "Both",
     "relation-scaled": "Both, scaled softmax",
 }
-SHORTENED = {"batch": 4, "crops_per_image": 1, "validations": 2, "threshold": "balanced"}
-"""Small batches give more steps, and after so few the scores are not yet calibrated to 0.5."""
+SHORTENED = {
+    # Small batches give more steps, and so few steps need a higher rate that then falls.
+    "batch": 4,
+    "crops_per_image": 1,
+    "learning_rate": 5e-4,
+    "decay": True,
+    "validations": 1,
+    # Scores are not yet calibrated to 0.5, so the table gives both thresholds.
+    "threshold": "balanced",
+}
 
 parser = arguments(__doc__)
 parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS)[:4])

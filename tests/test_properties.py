@@ -127,6 +127,17 @@ def test_a_patch_holds_any_number_of_points():
     assert decode(scores, *arguments, peaks_only=True)["xy"].tolist() == [[22, 22]]
 
 
+@pytest.mark.parametrize(("pull", "points"), [(2, [[24, 22]]), (-1, [[21, 22], [27, 22]])])
+def test_neighbouring_cells_are_one_object_only_if_they_point_at_one_place(pull, points):
+    patch = Rect(0, 0, 64, 64)
+    scores, offsets = np.zeros((1, 16, 16), np.float32), np.zeros((2, 16, 16), np.float32)
+    scores[0, 5, 5:7], offsets[0, 5, 5:7] = (0.9, 0.8), (pull, -pull)
+    decoded = decode(
+        scores, offsets, Block(0, patch, patch), patch, np.float32([0.5]), peaks_only=True
+    )
+    assert decoded["xy"].tolist() == points
+
+
 def trial(points, labels):
     passes = [(0, found(*((x, 0, score, INNER) for x, score in points)))]
     return Trial(

@@ -102,7 +102,7 @@ def test_a_wrong_setting_is_named(tmp_path, discs, line):
 def test_the_default_schedule_is_sized_to_the_data_and_capped():
     small, large = (Schedule.of(make_recipe(), steps, "") for steps in (2, 10_000))
     assert small.steps < 1000 < large.steps
-    assert large.progress(1, 12 * 60) == 1
+    assert large.progress(1, 13 * 60) == 1
     assert Schedule.of(make_recipe(steps=10), 2, "").progress(5, 1e9) == 0.5
 
 

@@ -17,6 +17,9 @@ INNER, AT_SEAM, GUEST = range(3)
 """A guest is a point that a pass saw just over its border; the merger uses it as a witness."""
 SEAM = 2 * GRID
 _INSET = 0.01
+_NEIGHBOURS = ((-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, -1), (-1, 1), (1, 1))
+_SAME_OBJECT = 5.0
+"""Pixels between two neighbouring cells' points, below which they mean one object."""
 
 
 def decode(
@@ -30,9 +33,8 @@ def decode(
 ) -> Found:
     """The points of a block's cells and of the cells just around them."""
     best = scores[0] if len(scores) == 1 else scores.max(0)
-    rows, cols = np.divmod(np.flatnonzero(best > thresholds.min()), best.shape[1])
-    if peaks_only:
-        rows, cols = _peaks(best, rows, cols)
+    cells = np.flatnonzero(best > thresholds.min())
+    rows, cols = np.divmod(_peaks(best, offsets, cells) if peaks_only else cells, best.shape[1])
     classes = scores[:, rows, cols].argmax(0)
     corners = np.column_stack([cols, rows]) * GRID + block.window[:2]
     kept = _inside(corners, block.own.grown(SEAM).clipped(extent))
@@ -50,16 +52,25 @@ def decode(
 
 
 def _peaks(
-    best: NDArray[np.float32], rows: NDArray[np.intp], cols: NDArray[np.intp]
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The candidates that top their eight neighbours. Of equals, the first wins."""
-    padded = np.pad(best, 1).ravel()
-    width = best.shape[1] + 2
-    cells = (rows + 1) * width + cols + 1
-    for step in (1, width, width - 1, width + 1):
-        values = padded[cells]
-        cells = cells[(values > padded[cells - step]) & (values >= padded[cells + step])]
-    return cells // width - 1, cells % width - 1
+    best: NDArray[np.float32], offsets: NDArray[np.float32], cells: NDArray[np.intp]
+) -> NDArray[np.intp]:
+    """The cells that no better neighbour explains. Of equals, the first wins.
+
+    A neighbour that points at another place does not count, so objects one cell apart stay two.
+    """
+    width = best.shape[1]
+    scores, (across, down) = best.ravel(), offsets.reshape(2, -1)
+    for dx, dy in _NEIGHBOURS:
+        step, cols = dy * width + dx, cells % width + dx
+        others = cells + step
+        exists = (cols >= 0) & (cols < width) & (others >= 0) & (others < len(scores))
+        others = np.where(exists, others, cells)
+        is_better = (np.greater_equal if step < 0 else np.greater)(scores[others], scores[cells])
+        gap = np.hypot(
+            across[others] + dx * GRID - across[cells], down[others] + dy * GRID - down[cells]
+        )
+        cells = cells[~(exists & is_better & (gap < _SAME_OBJECT))]
+    return cells
 
 
 def _inside(xy: NDArray[Any], rect: Rect) -> NDArray[np.bool_]:

@@ -3,8 +3,10 @@
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -67,16 +69,19 @@ class Loop:
             1, min(self._recipe.validations, schedule.steps / _FEWEST_STEPS_BETWEEN_VALIDATIONS)
         )
         planned, first_step = int(planned), state.step
+        cycle = self._recipe.teacher_every
+        durations: deque[float] = deque(maxlen=cycle)
         saved = time.monotonic()
         origin = saved - state.seconds
         progress = schedule.progress(state.step, state.seconds)
         with progress_bar(show_progress, "Training", 1, initial=progress, bar_format=_BAR) as bar:
             while progress < 1 or state.best is None:
-                started, stage = time.monotonic(), stage_at(self._recipe, progress)
+                started, stage = time.monotonic(), stage_at(self._recipe, progress, state.step)
                 loss = self._step(stage, learning_rate(self._recipe, progress))
                 state.step, state.seconds = state.step + 1, time.monotonic() - origin
-                if state.step == first_step + 3:  # The first steps also build kernels.
-                    self._announce(time.monotonic() - started)
+                durations.append(time.monotonic() - started)
+                if state.step == first_step + 2 * cycle:  # The first steps build kernels.
+                    self._announce(fmean(durations))
                 progress = schedule.progress(state.step, state.seconds)
                 due = int(progress * planned + 1e-9)
                 is_due = due > state.validated or progress == 1

@@ -17,16 +17,13 @@ Stage = Literal["joint", "teacher", "student", "distil"]
 """Who learns: both branches, one alone, or the student from a teacher that is frozen."""
 
 
-def stage_at(recipe: Recipe, progress: float) -> Stage:
-    if recipe.mode == "two-stage":
-        return "teacher" if progress < 0.5 else "distil"
-    return (
-        "joint"
-        if recipe.mode == "online"
-        else "teacher"
-        if recipe.mode == "teacher-only"
-        else "student"
-    )
+def stage_at(recipe: Recipe, progress: float, step: int) -> Stage:
+    is_two_stage = recipe.mode == "two-stage"
+    if recipe.mode == "teacher-only" or (is_two_stage and progress < 0.5):
+        return "teacher"
+    if is_two_stage:
+        return "distil"
+    return "joint" if recipe.mode == "online" and step % recipe.teacher_every == 0 else "student"
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,8 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     feature_groups: Literal[1, 2, 3] = 3
     feature_weight: Weight = 0.02
     relation_weight: Weight = 5e-3
-    teacher_share: Share = 0.125
+    teacher_share: Share = 0.25
+    teacher_every: Count = 4
 
     crop: Annotated[int, Meta(ge=32, le=1024, multiple_of=16)] = 96
     batch: Annotated[int, Meta(ge=1, le=1024)] = 16
@@ -81,6 +82,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "pretrained": True,
         "feature_weight": 0.5,
         "teacher_share": 1.0,
+        "teacher_every": 1,
         "crop": 128,
         "batch": 32,
         "crops_per_image": 4,

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from rscount.lengths import parse_seconds
 from rscount.training.recipe import Recipe
 
-FAST_EPOCHS = 60
+FAST_EPOCHS = 100
 FAST_FEWEST_STEPS = 500
-FAST_SECONDS = 12 * 60
+FAST_SECONDS = 13 * 60
 _WARM_UP, _COOL_DOWN = 0.05, 0.7
 
 
