@@ -35,14 +35,15 @@ def sizes(dataset):
 
 def three_images(folder="images"):
     """`a` has the points, `b` has the first, and `c` has none."""
-    for split, name in (("train", "a"), ("val", "b"), ("test", "c")):
+    for name in "abc":
         picture(f"{folder}/{name}.png")
-        write(Path(f"{split}.txt"), f"{folder}/{name}.png\r\n")
+    write(Path("train.txt"), f"{folder}/a.png\r\nc\r\n")
+    write(Path("val.txt"), "b.png")
 
 
 def assert_three_images(layout, classes):
     dataset, images = loaded()
-    assert (dataset.layout, dataset.classes, sizes(dataset)) == (layout, classes, [1, 1, 1])
+    assert (dataset.layout, dataset.classes, sizes(dataset)) == (layout, classes, [2, 1, 0])
     for name, total in zip("abc", (2, 1, 0), strict=True):
         assert_same_points(images[name].objects.xy, POINTS[:total], within=0.01)
     return images
@@ -219,11 +220,12 @@ def test_p2pnet_lists():
     for split, name, points in (
         ("train", "a", POINTS),
         ("val", "b", POINTS[:1]),
-        ("test", "c", []),
+        ("train", "c", []),
     ):
         picture(f"{split}/scene 1/{name}.png")
         write(Path(split, "scene 1", f"{name}.txt"), "".join(f"{x} {y}\n" for x, y in points))
-        write(Path(f"{split}.list"), f"{split}/scene 1/{name}.png {split}/scene 1/{name}.txt\n")
+        with open(f"{split}.list", "a") as listing:
+            listing.write(f"{split}/scene 1/{name}.png {split}/scene 1/{name}.txt\n")
     assert_three_images("P2PNet lists", ("object",))
 
 

@@ -1,8 +1,5 @@
 """Several scenes, areas of interest and URLs."""
 
-import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import geopandas
@@ -26,6 +23,7 @@ from drawn import (
     shifted,
     write,
 )  # fmt: skip
+from range_server import serve
 from rasterio import Affine
 
 
@@ -104,39 +102,6 @@ def test_an_area_of_interest(count, scene, form):
     assert result.area_km2 == pytest.approx(shape.area / 1e6, rel=0.01)
 
 
-class RangeHandler(BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        self.reply(send_body=False)
-
-    def do_GET(self):
-        self.reply(send_body=True)
-
-    def reply(self, send_body):
-        server, content = self.server, self.server.content
-        if not self.path.split("?")[0].endswith("/scene.tif"):
-            self.send_error(404)
-            return
-        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-        first, last = map(int, asked.groups()) if asked else (0, len(content))
-        body = content[first : last + 1]
-        self.send_response(206 if asked else 200)
-        self.send_header("Accept-Ranges", "bytes")
-        self.send_header("ETag", server.version)
-        self.send_header("Content-Length", str(len(body)))
-        if asked:
-            self.send_header(
-                "Content-Range", f"bytes {first}-{first + len(body) - 1}/{len(content)}"
-            )
-        self.end_headers()
-        if send_body:
-            body = body[: max(0, server.drops_at - first)]
-            server.sent += len(body)
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture(scope="module")
 def cog(tmp_path_factory):
     folder, points = tmp_path_factory.mktemp("cog"), scatter(1400, 2400, seed=4, spacing=60)
@@ -153,13 +118,9 @@ def cog(tmp_path_factory):
 @pytest.fixture
 def server(cog, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), RangeHandler) as server:
-        server.content, server.points = cog
-        server.sent, server.drops_at, server.version = 0, len(server.content), '"1"'
-        server.url = f"http://127.0.0.1:{server.server_port}/scene.tif"
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+    with serve(cog[0]) as server:
+        server.points, server.size = cog[1], len(cog[0])
         yield server
-        server.shutdown()
 
 
 def test_a_url_is_counted_and_its_signature_stays_out_of_the_output(server, model):
@@ -181,7 +142,7 @@ def test_a_url_is_counted_and_its_signature_stays_out_of_the_output(server, mode
 def test_an_area_of_interest_reads_only_what_it_covers(server, count):
     result = count(server.url, aoi=(*on_map((0, 220))[0], *on_map((220, 0))[0]))
     assert result.count == np.sum((server.points < 220).all(1))
-    assert server.sent < len(server.content) / 8
+    assert server.sent.value < server.size / 8
 
 
 def test_a_dropped_connection_is_an_error_and_can_be_resumed(server, model):
@@ -195,15 +156,15 @@ def test_a_dropped_connection_is_an_error_and_can_be_resumed(server, model):
         "--threads",
         1,
     ]
-    server.drops_at = len(server.content) * 3 // 4
+    server.drops_at.value = server.size * 3 // 4
     dropped = run(*command)
     assert_refused(dropped, "scene.tif", "--resume")
     assert "SECRET" not in dropped.stderr
     assert not Path("points.geojson").exists()
 
-    server.drops_at, server.version = len(server.content), '"2"'
+    server.drops_at.value, server.version.value = server.size, 2
     assert_refused(run(*command, "--resume"), "have changed")
-    server.version = '"1"'
+    server.version.value = 1
     assert "Resuming" in run(*command, "--resume").stderr
     assert_same_points(
         map_points(geopandas.read_file("points.geojson")), on_map(server.points), 0.75

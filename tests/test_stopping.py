@@ -180,7 +180,7 @@ def test_a_full_disk_leaves_the_earlier_output(model, count, large, monkeypatch,
     import resource
 
     name = "points" + ending
-    point_layer([(1, 1)]).to_file(name)
+    point_layer([(1, 1)]).to_file(name, driver="GeoJSON" if ending == ".csv" else None)
     earlier = {path: path.read_bytes() for path in Path().iterdir()}
     command = [
         "predict",

@@ -42,13 +42,14 @@ def test_in_crops_every_disc_on_known_ground_has_its_label(tmp_path, monkeypatch
     labels, known = targets.points, targets.known
     assert 0.1 < known.mean() < 0.9
     is_red = (pixels[:, 0] - pixels[:, 1] > 110).numpy()
+    distances = []
     for red, crop_labels, crop_known in zip(is_red, labels, known.numpy(), strict=True):
         rows, cols = np.nonzero(red)
         on_known = np.column_stack([cols, rows])[crop_known[rows // 4, cols // 4] > 0] + 0.5
-        distances = np.linalg.norm(on_known[:, None] - crop_labels[:, :2], axis=2).min(
-            1, initial=99
-        )
-        assert (distances < 6).sum() >= 0.9 * len(distances)
+        gaps = np.linalg.norm(on_known[:, None] - crop_labels[:, :2], axis=2)
+        distances.extend(gaps.min(1, initial=99))
+    # The rest are the rims of discs whose centre is on another split's ground.
+    assert np.mean(np.less(distances, 6)) > 0.93
     centres = [
         red[int(y), int(x)]
         for red, own in zip(is_red, labels, strict=True)

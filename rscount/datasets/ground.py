@@ -15,8 +15,8 @@ from rscount.imagery.pixels import Floats, Mask, Rect
 from rscount.imagery.shapes import areas_of, carry_points, carry_shape, contacts
 from rscount.imagery.view import Sight, View
 
-_WIDEST_GAP = 10
-"""In median spacings. Labels further apart than this have unlabelled ground between them."""
+_WIDEST_GAP = 3
+"""In median distances to a label's neighbours. A wider gap may be unlabelled ground."""
 _CELL = 1024
 
 
@@ -67,8 +67,10 @@ def _span(xy: Floats, spacing: float) -> BaseGeometry:
     """The triangles between neighbouring labels, with a rim of half the spacing."""
     triangles = shapely.get_parts(shapely.delaunay_triangles(shapely.multipoints(xy)))
     corners = shapely.get_coordinates(triangles).reshape(-1, 4, 2)
-    longest = np.linalg.norm(np.diff(corners, axis=1), axis=2).max(1, initial=0)
-    plots = areas_of(shapely.coverage_union_all(triangles[longest <= _WIDEST_GAP * spacing]))
+    sides = np.linalg.norm(np.diff(corners, axis=1), axis=2)
+    # A few far-flung labels must not set their own standard.
+    usual = min(float(np.median(sides)), 3 * spacing) if len(sides) else 0
+    plots = areas_of(shapely.coverage_union_all(triangles[sides.max(1) <= _WIDEST_GAP * usual]))
     # Whoever labelled all round a clearing saw that it was empty.
     filled = shapely.union_all(
         shapely.make_valid([shapely.Polygon(p.exterior) for p in plots.geoms])

@@ -95,9 +95,9 @@ def _images(folder: Folder, reading: Reading, notes: list[str]) -> list[Labelled
         bool(listed) or 2 * len(reading.objects) >= len(peers)
     )
     used = peers if are_empty else [image for image in peers if image in reading.objects]
-    if len(used) < len(peers) and not reading.curated:
+    if len(used) < len(folder.images) and not reading.curated:
         notes.append(
-            f"{len(peers) - len(used):,} images without labels are left out. "
+            f"{len(folder.images) - len(used):,} images without labels are left out. "
             "An empty label file marks an image as having no objects."
         )
     if labelled_splits != {None} and (unsplit := sum(splits[image] is None for image in used)):

@@ -75,6 +75,12 @@ def gdal_settings(threads: int = 1) -> Any:
     settings = {
         "GDAL_CACHEMAX": CACHE_BYTES,
         "GDAL_NUM_THREADS": threads,
+        # Sidecars are looked for by name: listing a bucket can take longer than the count.
+        "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",
+        # That shortcut returns rubbish, not an error, for a PNG that is cut short.
+        "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
+        # Else a later call in this process is served the bytes of a broken or older download.
+        "CPL_VSIL_CURL_NON_CACHED": "/vsicurl/:/vsis3/:/vsigs/:/vsiaz/",
         "GDAL_HTTP_CONNECTTIMEOUT": 20,
         "GDAL_HTTP_LOW_SPEED_TIME": 30,
         "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
@@ -93,10 +99,8 @@ def open_raster(source: str, overview: int | None = None) -> DatasetReader:
     advice = "Check that it is a whole raster that QGIS can open."
     if kind:
         advice = f"{kind} needs a licensed driver: in QGIS, use Export > Save As to make a GeoTIFF."
-    # Listing a bucket for sidecar files can take longer than the count.
-    listing = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"} if is_remote(source) else {}
     options = {} if overview is None else {"overview_level": overview}
-    with reading(source, advice), rasterio.Env(**listing), warnings.catch_warnings():
+    with reading(source, advice), warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         # As a Path, a local name is not mistaken for a URL or an archive.
         return rasterio.open(
