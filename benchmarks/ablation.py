@@ -29,7 +29,7 @@ SHORTENED = {
 
 parser = arguments(__doc__)
 parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS)[:4])
-parser.add_argument("--steps", type=int, default=700)
+parser.add_argument("--steps", type=int, default=500)
 parser.add_argument("--backbone", choices=("vgg16_bn", "vgg16"), default="vgg16_bn")
 parser.add_argument("--seed", type=int, default=0)
 args = parser.parse_args()

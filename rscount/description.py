@@ -122,7 +122,7 @@ def _describe_dataset(dataset: Dataset) -> Facts:
     return {
         "kind": "dataset",
         "layout": dataset.layout,
-        "images": len({image.scene.source for image in dataset.images}),
+        "images": len(dataset.split("all")),
         "objects": uses.total(),
         "classes": {name: uses[name] for name in dataset.classes},
         "splits": dataset.counts(),

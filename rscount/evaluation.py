@@ -6,8 +6,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rscount.counting.engine import Engine, sight_of, thresholds_for
 from rscount.counting.runtime import available_cores, cpu_runtime
 from rscount.datasets.classes import list_names, rename_classes
@@ -95,11 +93,9 @@ def evaluate(
         trials = try_images(engine, images, views, reach, progress=progress)
 
     counts = tally(trials, thresholds)
-    # Under `all`, the parts that one scene was split into are one image again.
-    names, part_of = np.unique([image.scene.name for image in images], return_inverse=True)
-    counts = counts.summed_by(part_of)
+    names = [image.scene.name for image in images]
     totals = (column.sum(1).tolist() for column in (counts.true, counts.predicted, counts.matched))
-    rows = [ImageCount(*row) for row in zip(names.tolist(), *totals, strict=True)]
+    rows = [ImageCount(*row) for row in zip(names, *totals, strict=True)]
     if table is not None:
         write_whole(table, lambda staged: _write_table(rows, staged), overwrite=overwrite)
     overall: dict[str, Any] = counts.scores()

@@ -65,7 +65,11 @@ def read_layer(source: PathLike) -> Layer:
         raise LabelError(f"Cannot read {path}: {why}. Check that QGIS can open it.") from error
     if wkb is None:
         raise LabelError(f"{path} has no geometry. Give a point or polygon layer.")
-    geometries = shapely.make_valid(shapely.from_wkb(wkb, on_invalid="fix"))
+    with np.errstate(invalid="ignore"):
+        geometries = shapely.from_wkb(wkb, on_invalid="fix")
+    xy, owner = shapely.get_coordinates(geometries, return_index=True)
+    geometries[owner[~np.isfinite(xy).all(1)]] = None
+    geometries = shapely.make_valid(geometries)
     crs = on_earth(meta["crs"])
     # GDAL calls any GeoJSON without a CRS longitude and latitude, even one in metres.
     if same_crs(crs, LON_LAT) and (np.abs(shapely.get_coordinates(geometries)) > (360, 90)).any():

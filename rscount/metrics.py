@@ -51,13 +51,6 @@ class Tally:
     predicted: NDArray[np.intp]
     matched: NDArray[np.intp]
 
-    def summed_by(self, group_of: NDArray[np.intp]) -> "Tally":
-        """With the images of each group added up into one."""
-        counts = np.stack([self.true, self.predicted, self.matched], 1)
-        sums = np.zeros((group_of.max() + 1, *counts.shape[1:]), np.intp)
-        np.add.at(sums, group_of, counts)
-        return Tally(*sums.transpose(1, 0, 2))
-
     def scores(self, label: int | slice = slice(None)) -> dict[str, float]:
         """Over all classes, or for one."""
         true, predicted, matched = (

@@ -75,6 +75,11 @@ def test_multipoints_nulls_and_invalid_polygons(scene):
     )
 
 
+def test_a_point_that_is_not_a_number_is_dropped(scene):
+    text = point_layer([(20, 20), (40, 40), (60, 60)]).to_json().replace("500010.0", "NaN")
+    assert load(scene.path, write(Path("nan.geojson"), text)).dropped == {"without a geometry": 1}
+
+
 def test_a_geopackage_of_several_layers_needs_a_name(scene):
     for name, total in (("roads", 3), ("trees", 20)):
         point_layer(scene.points[:total]).to_file("site.gpkg", layer=name)
@@ -88,6 +93,13 @@ def test_classes_come_from_a_field_in_any_spelling(scene):
     point_layer(scene.points[:20], Class=names).to_file("trees.gpkg")
     assert load(scene.path, "trees.gpkg").classes == ("=1+1", "Oak")
     assert objects_of(load(scene.path, "trees.gpkg", classes=["oak"])).total == 15
+    point_layer(scene.points[:20], label=["live\xa0oak", None, "Live_oak", ""] * 5).to_file(
+        "few.gpkg"
+    )
+    assert (
+        load(scene.path, "few.gpkg", classes=["live oak"]).counts()
+        == load(scene.path, "trees.gpkg").counts()
+    )
     point_layer(scene.points[:20]).to_file("bare.gpkg")
     assert load(scene.path, "bare.gpkg", classes=["palm"]).classes == ("palm",)
 

@@ -91,17 +91,9 @@ def test_a_graph_holds_only_a_counters_layers(model, scene):
         resize = next(node for node in graph.node if node.op_type == "Resize")
         scales = next(c for c in graph.initializer if c.name == resize.input[2])
         scales.raw_data = np.float32([1, 1, 1e4, 1e4]).tobytes()
-        graph.node.append(helper.make_node("Identity", [resize.output[0]], ["vast"]))
-        del graph.output[:]
-        graph.output.append(helper.make_tensor_value_info("vast", onnx.TensorProto.FLOAT, None))
-        for node in [
-            node
-            for node in graph.node
-            if int(node.name.lstrip(node.op_type) or 0) > int(resize.name[6:])
-        ]:
-            graph.node.remove(node)
-        for node in [node for node in graph.node if node.output[0] in ("scores", "offsets")]:
-            graph.node.remove(node)
+        del graph.node[list(graph.node).index(resize) + 1 :]
+        del graph.output[1:]
+        graph.output[0].CopyFrom(helper.make_empty_tensor_value_info(resize.output[0]))
 
     assert_refused(run("predict", scene.path, "--model", with_graph(model, add_a_layer)), "Tanh")
     assert_refused(

@@ -180,6 +180,28 @@ def test_the_exported_graph_is_the_network(tiny, name):
         assert got == pytest.approx(want[0].numpy(), abs=1e-3)
 
 
+def test_float_evaluation_is_the_papers_protocol(tmp_path, tiny):
+    """Every proposal above the threshold, in one pass over the whole image at its own scale."""
+    model = rscount.train(tiny, preset="paper", learning_rate=1e-2, **BRIEF).model
+    pixels = draw(1000, 96, scatter(1000, 96))
+    with torch.no_grad():
+        scores = (
+            load_network(model)
+            .counter()(torch.from_numpy(pixels[None]).float())[0]
+            .flatten()
+            .sort()[0]
+        )
+    gap = int(scores[1000:5000].diff().argmax()) + 1000
+    save_picture(tmp_path / "test" / "wide.png", pixels)
+    write(tmp_path / "test" / "wide.csv", "x,y\n5,5\n")
+    result = rscount.evaluate(
+        tmp_path, model=model, use_float=True, threshold=float(scores[gap : gap + 2].mean())
+    )
+    assert model.card.thresholds == (0.5,)
+    assert result.predicted == len(scores) - gap - 1
+    assert result.mae == result.rmse == result.predicted - 1
+
+
 def test_the_example_draws_relation_matrices(model, scene, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["", str(model), str(scene.path), "relations.png"])
     runpy.run_path(str(EXAMPLES / "relation_matrices.py"), run_name="__main__")

@@ -21,6 +21,7 @@ import rscount
 from rscount.counting.spool import Spool
 from rscount.outputs.formats import ENDINGS
 from rscount.training.loop import Loop
+from rscount.training.recipe import _PRESETS
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
@@ -153,6 +154,14 @@ def test_training_does_not_resume_on_other_labels(discs, monkeypatch):
     assert run("train", "--data", "data", "--steps", 20).exit_code == 130
     geopandas.read_file("data/0.geojson")[1:].to_file("data/0.geojson")
     assert_refused_last(run("train", "--data", "data", "--steps", 20, "--resume"), "have changed")
+
+
+def test_training_resumes_as_it_began_after_the_presets_change(discs, monkeypatch):
+    interrupt_after(monkeypatch, Loop, "_save")
+    assert run("train", "--data", discs, "--steps", 20).exit_code == 130
+    monkeypatch.setitem(_PRESETS, "fast", {"backbone": "vgg16", "crop": 64})
+    card = rscount.train(discs, steps=20, resume=True).model.card
+    assert (card.architecture.heads, card.training["recipe"]["crop"]) == ("peaks", 96)
 
 
 def test_predict_does_not_resume_on_other_inputs(tmp_path, model, scene, monkeypatch):

@@ -77,6 +77,18 @@ def test_large_objects_are_shrunk_to_what_the_student_sees(tmp_path, scene):
     assert choose_sight(boxes, make_recipe(preset="paper"))[0].gsd == pytest.approx(0.5, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("count", "chosen", "names"),
+    [(4, (4, 1, 2), ("nir", "red", "green")), (8, (5, 3, 2), ("band5", "band3", "band2"))],
+)
+def test_a_model_picks_the_bands_that_it_was_trained_on(tmp_path, scene, count, chosen, names):
+    path = save(tmp_path / "wide.tif", np.resize(scene.pixels, (count, 330, 420)))
+    point_layer(scene.points).to_file("wide.gpkg")
+    assert rscount.train(path, bands=chosen, steps=1).model.card.bands == names
+    assert rscount.predict(path).scenes[0].bands == chosen
+    assert_refused(run("predict", scene.path), "3 data band", "--bands")
+
+
 def test_options_beat_the_file_and_the_file_beats_the_preset(tmp_path):
     config = write(
         tmp_path / "recipe.toml", '\ufeffpreset = "paper"\nepochs = 7\nbatch = 8\nseed = 1\n'

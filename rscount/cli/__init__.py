@@ -7,18 +7,22 @@ import click
 
 import rscount
 from rscount.cli import demo, evaluate, info, predict, train
-from rscount.cli.interruption import INTERRUPTED, exit_promptly_on_interrupt
+from rscount.cli.interruption import INTERRUPTED, exit_promptly_on_interrupt, interrupted
+from rscount.cli.printing import printable
 
 
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except rscount.RscountError as error:
-            raise click.ClickException(" ".join(str(error).splitlines())) from error
-        except KeyboardInterrupt:
-            click.echo("Stopped.", err=True)
-            ctx.exit(INTERRUPTED)
+        except (Exception, KeyboardInterrupt) as error:
+            # A library that is interrupted while it loads raises an error of its own.
+            if isinstance(error, KeyboardInterrupt) or interrupted.is_set():
+                click.echo("Stopped.", err=True)
+                ctx.exit(INTERRUPTED)
+            if isinstance(error, rscount.RscountError):
+                raise click.ClickException(printable(str(error))) from error
+            raise
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from rscount import limits
+from rscount.cli.printing import printable
 from rscount.errors import SettingError
 from rscount.lengths import Length, parse_seconds
 
@@ -110,7 +111,7 @@ def label_options(command: Command) -> Command:
 
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(self.format(record), err=True)
+        click.echo(printable(self.format(record)), err=True)
 
 
 def reporting(command: Command) -> Command:

@@ -136,9 +136,9 @@ def predict(
             (loaded.digest, thresholds, tile_size, gsd, area and (area.shape.wkb, area.crs)),
         )
         resumable = (KeyboardInterrupt, ConnectionLostError, OutputError, SettingError)
-        with workspace.open(resume=resume, keep_on=resumable) as folder:
+        with workspace.open(resume=resume, keep_on=resumable):
             try:
-                with closing(Spool(folder / "blocks.sqlite", run)) as spool:
+                with closing(Spool(workspace.folder / "blocks.sqlite", run)) as spool:
                     regions = (
                         area.in_pixels(view.scene.georeference) if area else None for view in views
                     )
@@ -181,6 +181,10 @@ def _count_blocks(
 ) -> None:
     if done := sum(len(spool.done(index)) for index in range(len(jobs))):
         log.info("Resuming after %d finished blocks.", done)
+    for view in views:
+        log.debug(
+            "%s: bands %s, counted at %d × %d px.", view.scene.name, view.bands, *view.extent[2:]
+        )
     total = sum(b.own.width * b.own.height for job in jobs for b in engine.blocks(job))
     with progress_bar(progress, "Counting", total, unit="px", unit_scale=True) as bar:
         for index, result in engine.run(jobs):

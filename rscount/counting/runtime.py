@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -38,7 +39,8 @@ _OPERATIONS = frozenset({
     "Multiply", "Divide", "Relu", "Sigmoid", "Softmax", "MaxPool", "Interpolate", "DepthToSpace",
     "FakeQuantize", "Slice", "Reshape", "ShapeOf", "Concat", "Broadcast", "Identity",
 })  # fmt: skip
-_LARGEST_CHECK_TENSOR = 2**24
+_VALUES_A_PIXEL, _VALUES_A_LAYER = 128, 2**23
+"""Twice and more what the largest recipe needs, for a feature map and for weights."""
 
 
 def available_cores() -> int:
@@ -82,6 +84,7 @@ def cpu_runtime(model: Model, threads: int, precision: Precision = "int8") -> Cp
     except Exception as failure:  # OpenVINO and safetensors raise types with no common base.
         why = f"its {precision} graph does not run: {reason(failure)}"
         raise damaged(model.name, why) from failure
+    log.debug("The %s graph is off by %.2g on its check patch.", precision, error)
     if error <= CHECK_TOLERANCE:
         return runtime
     if precision == "float":
@@ -116,14 +119,14 @@ def _read_graph(model: Model, precision: Precision) -> Any:
     graph = frontend.convert(frontend.load(io.BytesIO(content)))
     trial = graph.clone()
     trial.reshape([1, len(model.card.bands), 64, 64])
-    for node in trial.get_ops():
+    for node, tried in zip(graph.get_ordered_ops(), trial.get_ordered_ops(), strict=True):
         if node.get_type_name() not in _OPERATIONS:
             raise ValueError(f"it uses {node.get_type_name()}, which no counter needs")
-        for output in node.outputs():
-            shape = output.get_partial_shape()
-            if (
-                shape.is_dynamic
-                or np.prod(list(shape.to_shape()), dtype=float) > _LARGEST_CHECK_TENSOR
-            ):
-                raise ValueError("it would need too much memory")
+        grows, shape = (
+            node.get_output_partial_shape(0).is_dynamic,
+            tried.get_output_partial_shape(0),
+        )
+        limit = _VALUES_A_PIXEL * 64 * 64 if grows else _VALUES_A_LAYER
+        if shape.is_dynamic or math.prod(shape.to_shape()) > limit:
+            raise ValueError("it would need too much memory")
     return graph

@@ -40,7 +40,7 @@ class Tiler:
     @property
     def block_size(self) -> tuple[int, int]:
         """Wide and low, since a striped file is held one row of blocks at a time."""
-        widest, highest = (512, 512) if self.heavy else (3072, 1024)
+        widest, highest = (768, 512) if self.heavy else (3072, 1024)
         across = max(1, min(8, widest // self.patch))
         down = max(1, min(3, highest // self.patch))
         return across * self.patch, down * self.patch

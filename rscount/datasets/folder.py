@@ -8,6 +8,7 @@ from itertools import takewhile
 from operator import eq
 from pathlib import Path, PureWindowsPath
 
+from rscount.datasets.types import UNNAMED
 from rscount.errors import LabelError, reason
 from rscount.imagery.files import is_raster, list_files
 from rscount.imagery.scene import Scene
@@ -34,8 +35,13 @@ def loosely(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
+def class_name(text: str) -> str:
+    """A name as typed, without the spaces and character widths that differ unseen."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()) or UNNAMED
+
+
 def class_key(name: str) -> str:
-    return re.sub(r"[ _]", "-", loosely(name))
+    return re.sub(r"[ _]", "-", class_name(name).casefold())
 
 
 def read_text(path: Path) -> str:

@@ -81,7 +81,7 @@ def _objects(source: str, reading: Reading) -> tuple[Objects, str | None]:
 def _class_name(value: object) -> str:
     if isinstance(value, float):  # Integer fields with nulls arrive as floats.
         return UNNAMED if np.isnan(value) else f"{value:g}"
-    return UNNAMED if value is None else str(value).strip() or UNNAMED
+    return UNNAMED if value is None else str(value)
 
 
 def place(

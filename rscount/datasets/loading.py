@@ -13,7 +13,7 @@ from rscount.datasets.classes import choose_classes
 from rscount.datasets.folder import Folder
 from rscount.datasets.ground import labelled_parts, on_ground
 from rscount.datasets.splits import complete_splits, listed_splits
-from rscount.datasets.types import Dataset, LabelledImage, Objects, Reading
+from rscount.datasets.types import UNNAMED, Dataset, LabelledImage, Objects, Reading
 from rscount.errors import LabelError, reason
 from rscount.imagery.files import PathLike
 from rscount.layers import Aoi, describe_bounds, read_area, split_layer_name
@@ -66,6 +66,8 @@ def load_dataset(data: Data, options: DataOptions = DataOptions()) -> Dataset:
         dropped += reading.dropped
     files += dict.fromkeys(file for image in images for file in image.scene.files)
     images, classes = choose_classes(images, wanted)
+    if UNNAMED in classes and len(classes) > 1:
+        notes.append(f"Labels with no class are a class of their own, called {UNNAMED}.")
     return Dataset(" + ".join(dict.fromkeys(layouts)), images, classes, dict(dropped), notes, files)
 
 

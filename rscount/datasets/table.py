@@ -91,7 +91,7 @@ def _objects(sheet: Sheet) -> Objects:
     """One for each row, in the sheet's own coordinates; NaN for a row that only names an image."""
     position = _position(sheet.header) or ()
     values = sheet.numbers(position)
-    names = [_unescaped(name) or UNNAMED for name in sheet.column(CLASS_FIELDS) or ()] or UNNAMED
+    names = [_unescaped(name) for name in sheet.column(CLASS_FIELDS) or ()] or UNNAMED
     return Objects.in_boxes(values, names) if position == _BOX else Objects.at(values, names)
 
 

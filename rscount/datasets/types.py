@@ -1,6 +1,6 @@
 """What every layout is read into."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -134,7 +134,22 @@ class Dataset:
     """Everything that was read."""
 
     def split(self, name: str) -> list[LabelledImage]:
-        return [image for image in self.images if name in ("all", image.split)]
+        """The images of a split. Under `all`, the parts that a scene was cut into are one again."""
+        if name != "all":
+            return [image for image in self.images if image.split == name]
+        parts = defaultdict(list)
+        for image in self.images:
+            parts[image.scene].append(image)
+        return [
+            replace(
+                own[0],
+                objects=Objects.joined(part.objects for part in own),
+                region=shapely.union_all([part.ground for part in own])
+                if own[1:]
+                else own[0].region,
+            )
+            for own in parts.values()
+        ]
 
     def counts(self) -> dict[str, dict[str, int]]:
         """Images and objects in each split that has any images."""

@@ -39,5 +39,5 @@ def _parse(file: Path, scene: Scene) -> Objects:
             f"Cannot read {file}: {reason(error)}. Each object needs a bndbox with "
             f"{', '.join(_EDGES)}."
         ) from error
-    names = [entry.findtext("name") or UNNAMED for entry in entries]
+    names = [entry.findtext("name", UNNAMED) for entry in entries]
     return rescaled(Objects.in_boxes(boxes, names), width, height, scene)

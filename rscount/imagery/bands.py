@@ -37,10 +37,14 @@ class Bands:
             if band != self.alpha
         }
 
-    def natural(self) -> tuple[str, ...]:
-        """The bands of a model that is trained on this scene."""
-        if len(self.colours) == 1:
+    def names(self, chosen: Sequence[int] | None = None) -> tuple[str, ...]:
+        """The bands of a model that is trained on this scene, or on the `chosen` bands of it."""
+        if len(self.colours) == 1 and len(chosen or GREY) == 1:
             return GREY
+        if chosen is not None:
+            # Named so that the model picks the same bands again, and no others.
+            colours = {band: colour for colour, band in self._tagged().items()}
+            return tuple(colours.get(band, f"band{band}") for band in chosen)
         return RGB_NIR if self._by_colour(RGB_NIR) else RGB
 
     def select(self, wanted: Sequence[str], chosen: Sequence[int] | None = None) -> tuple[int, ...]:
@@ -56,28 +60,27 @@ class Bands:
             return tuple(chosen)
         if found := self._by_colour(wanted):
             return found
-        if len(self.colours) == 1 and tuple(wanted) == RGB:
-            return tuple(self.colours) * 3
-        if len(self.colours) == len(wanted) and not set(RGB) <= set(wanted):
-            return tuple(self.colours)
+        if len(self.colours) == 1 and tuple(wanted) in (RGB, GREY):
+            return tuple(self.colours) * len(wanted)
         if len(self.colours) < len(wanted):
             raise SceneError(f"{has}, but {needs}. Use other imagery, or a model trained on these.")
         example = _listed(range(1, len(wanted) + 1))
         raise SceneError(f"{has} and {needs}. Say which with --bands, such as --bands {example}.")
 
-    def _by_colour(self, wanted: Sequence[str]) -> tuple[int, ...] | None:
+    def _tagged(self) -> dict[str, int]:
+        """The band of each colour. One further band beside red, green and blue is near-infrared."""
         known = {colour: band for band, colour in reversed(self.colours.items()) if colour}
-        if not known.keys() & set(RGB) and len(self.colours) in (3, 4):
-            known = dict(zip(RGB_NIR, self.colours, strict=False))  # File order, as QGIS shows it.
         rest = [band for band in self.colours if band not in known.values()]
-        if len(rest) == 1:
+        if len(rest) == 1 and set(RGB) <= known.keys():
             known.setdefault("nir", rest[0])
+        return known
+
+    def _by_colour(self, wanted: Sequence[str]) -> tuple[int, ...] | None:
+        known = self._tagged()
+        known |= {f"band{band}": band for band in self.colours if band not in known.values()}
+        if not known.keys() & set(RGB) and len(self.colours) in (3, 4):
+            known |= zip(RGB_NIR, self.colours, strict=False)  # File order, as QGIS shows it.
         return tuple(known[name] for name in wanted) if set(wanted) <= known.keys() else None
-
-
-def names_for(count: int) -> tuple[str, ...]:
-    """What to call the bands that a user picks for training."""
-    return {1: GREY, 3: RGB, 4: RGB_NIR}.get(count) or tuple(f"band{i + 1}" for i in range(count))
 
 
 def _listed(bands: Any) -> str:

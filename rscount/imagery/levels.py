@@ -51,7 +51,7 @@ class Stretch:
     def fit(cls, ground: NDArray[Any], target: Levels | None) -> "Stretch":
         """Match the levels of bands × N sampled ground values to those a model was trained on."""
         bands = len(ground)
-        if not ground.size or (ground.min() >= 0 and 32 < ground.max() <= 255):
+        if not ground.size or (ground.min() >= 0 and 128 < ground.max() <= 255):
             return cls((1.0,) * bands, (0.0,) * bands)  # Bytes saved in a wider type.
         gains, offsets = [], []
         pairs = zip(measure_levels(ground), target or [DEFAULT_LEVELS] * bands, strict=True)

@@ -25,7 +25,7 @@ class Workspace:
         # Writing through a link keeps the link.
         self._output = output.resolve() if output and output.is_symlink() else output
         self._overwrite = overwrite
-        self._folder = Path()
+        self.folder, self._is_finished = Path(), False
         self.check(())
 
     def check(self, inputs: Iterable[PathLike | None]) -> None:
@@ -51,15 +51,15 @@ class Workspace:
     @contextmanager
     def open(
         self, *, resume: bool = False, keep_on: tuple[type[BaseException], ...] = ()
-    ) -> Iterator[Path]:
-        """The folder, with a stopped run's files if `resume`. Failures in `keep_on` leave it."""
+    ) -> Iterator[None]:
+        """Take the folder, with a stopped run's files if `resume`. `keep_on` failures leave it."""
         try:
             if self._output is None:
-                self._folder, keep_on = Path(tempfile.mkdtemp(prefix="rscount-")), ()
+                self.folder, keep_on = Path(tempfile.mkdtemp(prefix="rscount-")), ()
             else:
-                self._folder = self._output.with_name(f".{self._output.name}.unfinished")
-                self._folder.mkdir(exist_ok=True)
-            lock = FileLock(self._folder / _LOCK)
+                self.folder = self._output.with_name(f".{self._output.name}.unfinished")
+                self.folder.mkdir(exist_ok=True)
+            lock = FileLock(self.folder / _LOCK)
             lock.acquire(blocking=False)
         except Timeout as error:
             raise OutputError(
@@ -75,19 +75,21 @@ class Workspace:
             try:
                 if not resume:
                     self._empty()
-                yield self._folder
+                yield
             except OSError as error:
                 raise self.cannot_write(reason(error)) from error
         except keep_on:
-            keep = any(entry.is_file() and entry.name != _LOCK for entry in self._folder.iterdir())
+            keep = not self._is_finished and any(
+                entry.is_file() and entry.name != _LOCK for entry in self.folder.iterdir()
+            )
             raise
         finally:
             lock.release()
             if not keep:
-                shutil.rmtree(self._folder, ignore_errors=True)
+                shutil.rmtree(self.folder, ignore_errors=True)
 
     def _empty(self) -> None:
-        for entry in self._folder.iterdir():
+        for entry in self.folder.iterdir():
             if entry.is_dir():
                 shutil.rmtree(entry)
             elif entry.name != _LOCK:
@@ -95,7 +97,7 @@ class Workspace:
 
     def scratch(self, name: str) -> Path:
         """An empty subfolder."""
-        folder = self._folder / name
+        folder = self.folder / name
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         return folder
@@ -123,6 +125,7 @@ class Workspace:
                 names = (self._output.with_stem(f"{self._output.stem}-{n}") for n in count(2))
                 kept = next(name for name in names if not any(p.exists() for p in _parts(name)))
                 self._replace(staged, kept)
+                self._is_finished = True
                 raise OutputError(
                     f"Cannot replace {self._output}: {reason(error)}. The finished result is in "
                     f"{kept}. Close the old file in other programs, then rename the new one."

@@ -22,6 +22,8 @@ from rscount.training.recipe import make_recipe
 
 log = logging.getLogger(__name__)
 
+_POOR_F = 0.5
+
 
 @dataclass(frozen=True)
 class Training:
@@ -81,17 +83,19 @@ def train(
         _announce(dataset)
 
         from rscount.training.devices import choose_device
-        from rscount.training.pretrained import find_weights
-        from rscount.training.run import Run
+        from rscount.training.run import train_model
 
-        resumable = (KeyboardInterrupt, OutputError, SettingError)
-        run = Run(dataset, recipe, choose_device(device), find_weights(recipe), progress)
-        with workspace.open(resume=resume, keep_on=resumable) as folder:
-            archive = run.train(workspace, folder / "checkpoint.safetensors")
+        processor, resumable = choose_device(device), (KeyboardInterrupt, OutputError, SettingError)
+        with workspace.open(resume=resume, keep_on=resumable):
+            archive = train_model(dataset, recipe, workspace, processor, progress=progress)
             workspace.publish(lambda staged: staged.write_bytes(archive))
-    return Training(
-        Model.from_bytes(archive, str(path), path), path, clock.perf_counter() - started
-    )
+    model = Model.from_bytes(archive, str(path), path)
+    if model.card.metrics["f1"] < _POOR_F:
+        log.warning(
+            "The model matches few validation labels. Train for longer, give --object-size for "
+            "large objects, and see with `rscount info --samples` that every object is labelled."
+        )
+    return Training(model, path, clock.perf_counter() - started)
 
 
 def _refuse_unusable(dataset: Dataset) -> None:

@@ -58,8 +58,11 @@ def architecture_for(recipe: Recipe) -> Architecture:
 
 
 def margin_for(recipe: Recipe) -> int:
-    """Pixels of context that bring a patch's points in line with a whole-image pass."""
-    return {"fast": 48, "resnet34": 128, "resnet50": 128}.get(recipe.backbone, 64)
+    """Pixels of context that bring a patch's points in line with a whole-image pass.
+
+    For VGG this is the whole receptive field, so the two are equal.
+    """
+    return {"fast": 48, "resnet34": 128, "resnet50": 128}.get(recipe.backbone, 80)
 
 
 def _student_layers(word: str, recipe: Recipe) -> list[str]:

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from rscount.errors import SettingError, reason
+from rscount.training.plan import Plan
 
 FORMAT_VERSION = 1
 
@@ -20,7 +21,7 @@ FORMAT_VERSION = 1
 @dataclass
 class Progress:
     fingerprint: str
-    format: int = FORMAT_VERSION
+    plan: Plan
     step: int = 0
     seconds: float = 0.0
     validated: int = 0
@@ -34,45 +35,53 @@ Tensors = dict[str, dict[str, Tensor]]
 """Named sets of named tensors."""
 
 
-def save_checkpoint(path: Path, progress: Progress, tensors: Tensors) -> None:
-    flat = {
-        f"{group}/{name}": tensor.detach().cpu().contiguous()
-        for group, named in tensors.items()
-        for name, tensor in named.items()
-    }
-    partial = path.with_suffix(".partial")
-    with partial.open("wb") as stream:
-        stream.write(
-            safetensors.torch.save(flat, {"progress": msgspec.json.encode(progress).decode()})
-        )
-        stream.flush()
-        os.fsync(stream.fileno())
-    os.replace(partial, path)
+@dataclass
+class Checkpoint:
+    path: Path
+    progress: Progress
+    tensors: Tensors
+    """As loaded; empty for a run that has not started."""
 
+    def save(self, tensors: Tensors) -> None:
+        flat = {
+            f"{group}/{name}": tensor.detach().cpu().contiguous()
+            for group, named in tensors.items()
+            for name, tensor in named.items()
+        }
+        metadata = {
+            "format": str(FORMAT_VERSION),
+            "progress": msgspec.json.encode(self.progress).decode(),
+        }
+        partial = self.path.with_suffix(".partial")
+        with partial.open("wb") as stream:
+            stream.write(safetensors.torch.save(flat, metadata))
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(partial, self.path)
 
-def load_checkpoint(path: Path, fingerprint: str) -> tuple[Progress, Tensors]:
-    again = "leave out --resume to start again"
-    tensors: Tensors = defaultdict(dict)
-    try:
-        with safetensors.safe_open(path, "pt") as stored:
-            progress = msgspec.json.decode(stored.metadata()["progress"], type=Progress)
-            for key in stored.keys():  # noqa: SIM118
-                group, name = key.split("/")
-                tensors[group][name] = stored.get_tensor(key).clone()
-    except (SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise SettingError(
-            f"Cannot resume: the checkpoint is damaged ({reason(error)}); {again}."
-        ) from error
-    if progress.format > FORMAT_VERSION:
-        raise SettingError(
-            f"Cannot resume: a newer rscount wrote the checkpoint. Upgrade, or {again}."
-        )
-    if progress.fingerprint != fingerprint:
-        raise SettingError(
-            "Cannot resume: the imagery, the labels or the options have changed since the run "
-            f"stopped. Put them back, or {again}."
-        )
-    return progress, tensors
+    @classmethod
+    def load(cls, path: Path, fingerprint: str) -> "Checkpoint":
+        again = "leave out --resume to start again"
+        tensors: Tensors = defaultdict(dict)
+        try:
+            with safetensors.safe_open(path, "pt") as stored:
+                metadata = stored.metadata()
+                if int(metadata["format"]) > FORMAT_VERSION:
+                    raise SettingError(f"Cannot resume a newer rscount's run. Upgrade, or {again}.")
+                progress = msgspec.json.decode(metadata["progress"], type=Progress)
+                for key in stored.keys():  # noqa: SIM118
+                    group, name = key.split("/")
+                    tensors[group][name] = stored.get_tensor(key).clone()
+        except (SafetensorError, ValueError, KeyError, TypeError) as error:
+            raise SettingError(
+                f"Cannot resume: the checkpoint is damaged ({reason(error)}); {again}."
+            ) from error
+        if progress.fingerprint != fingerprint:
+            raise SettingError(
+                "Cannot resume: the imagery, the labels or the options have changed since the run "
+                f"stopped. Put them back, or {again}."
+            )
+        return cls(path, progress, tensors)
 
 
 def optimiser_tensors(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:

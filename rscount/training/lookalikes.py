@@ -17,8 +17,8 @@ from rscount.errors import LabelError
 from rscount.imagery.pixels import Floats, Mask, Rect
 from rscount.training.store import Piece
 
-_TOO_MANY = 4.0
-"""Lookalikes for each label. A rough template finds up to about three on fully labelled ground."""
+_TOO_MANY = 8.0
+"""Lookalikes for each label. So rough a template finds up to seven on fully labelled ground."""
 _CLOSE = 20
 """Pixels. Labels this close together leave no room for neighbours between them."""
 _PATCH, _WINDOW = 9, 48

@@ -5,7 +5,6 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
-from pathlib import Path
 from statistics import fmean
 
 import torch
@@ -15,11 +14,10 @@ from rscount.errors import SettingError
 from rscount.lengths import describe_seconds
 from rscount.progress import progress_bar
 from rscount.training.checkpoint import (
+    Checkpoint,
     Progress,
-    load_checkpoint,
     optimiser_tensors,
     restore_optimiser,
-    save_checkpoint,
 )
 from rscount.training.crops import Crops
 from rscount.training.objective import Objective, Stage, stage_at
@@ -40,8 +38,7 @@ class Loop:
         crops: Crops,
         schedule: Schedule,
         validate: Callable[[], dict[str, float]],
-        checkpoint: Path,
-        fingerprint: str,
+        checkpoint: Checkpoint,
     ) -> None:
         self._objective, self._crops, self._schedule = objective, crops, schedule
         self._validate, self._checkpoint = validate, checkpoint
@@ -52,9 +49,8 @@ class Loop:
         )
         self._scaler = torch.GradScaler(self._device.type, enabled=objective.half is torch.float16)
         self._best: dict[str, Tensor] = {}
-        self._state = Progress(fingerprint)
-        if checkpoint.exists():
-            self._state, tensors = load_checkpoint(checkpoint, fingerprint)
+        self._state = checkpoint.progress
+        if tensors := checkpoint.tensors:
             self._network.load_state_dict(tensors["network"])
             restore_optimiser(self._optimiser, tensors["optimiser"])
             self._best = tensors["best"]
@@ -139,4 +135,4 @@ class Loop:
             "optimiser": optimiser_tensors(self._optimiser),
             "best": self._best,
         }
-        save_checkpoint(self._checkpoint, self._state, tensors)
+        self._checkpoint.save(tensors)

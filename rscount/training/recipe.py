@@ -107,7 +107,9 @@ def make_recipe(config: PathLike | None = None, **options: Any) -> Recipe:
         written = {name: value for name, value in written.items() if name not in _LENGTH_SETTINGS}
     settings = written | given
     try:
-        return msgspec.convert(_PRESETS.get(str(settings.get("preset")), {}) | settings, Recipe)
+        return msgspec.convert(
+            _PRESETS.get(str(settings.get("preset", "fast")), {}) | settings, Recipe
+        )
     except msgspec.ValidationError as error:
         source = "The training options are" if config is None else f"The recipe {config} is"
         why = reason(error).replace("`$.", "`")

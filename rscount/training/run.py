@@ -8,14 +8,12 @@ from itertools import accumulate
 from pathlib import Path
 
 import msgspec
-import numpy as np
 import torch
 
 import rscount
 from rscount.counting.engine import Engine, sight_of
 from rscount.counting.runtime import available_cores, cpu_runtime
 from rscount.datasets.types import Dataset, LabelledImage
-from rscount.fingerprint import fingerprint, scene_version
 from rscount.imagery.levels import measure_levels
 from rscount.imagery.view import Sight, View
 from rscount.lengths import Length
@@ -24,55 +22,78 @@ from rscount.model import Card, Model, Part, pack
 from rscount.network.onkl import OnKLNet
 from rscount.outputs.workspace import Workspace
 from rscount.progress import progress_bar
-from rscount.training.backbones import architecture_for, margin_for
+from rscount.training.checkpoint import Checkpoint, Progress
 from rscount.training.crops import Crops
 from rscount.training.devices import choose_half, keep_freed_memory
 from rscount.training.export import export, size_of
 from rscount.training.lookalikes import refuse_scattered_clicks
 from rscount.training.loop import Loop
 from rscount.training.objective import Objective
-from rscount.training.pretrained import load_weights
+from rscount.training.plan import Plan, inputs_fingerprint
+from rscount.training.pretrained import find_weights, load_weights
 from rscount.training.recipe import Recipe
 from rscount.training.schedule import Schedule
-from rscount.training.sight import choose_sight
 from rscount.training.store import Piece, store_image
 from rscount.training.validation import choose_thresholds, lowest_thresholds, validate
 from rscount.trials import default_radius, radius_in_view, try_images
 
 log = logging.getLogger(__name__)
 
-_SIGMA = 2.5
-_SIGMA_OF_SIDE = 1 / 6
 _SAMPLE_BATCHES = 8
 _FAST_VALIDATION_PIXELS = 64e6
 """Checks along the way use this much of a large validation split; the final one uses all."""
 
 
+def train_model(
+    dataset: Dataset,
+    recipe: Recipe,
+    workspace: Workspace,
+    device: torch.device,
+    *,
+    progress: bool,
+) -> bytes:
+    """The bytes of the model file. A checkpoint in the workspace is resumed."""
+    keep_freed_memory()
+    path, inputs = workspace.folder / "checkpoint.safetensors", inputs_fingerprint(dataset, recipe)
+    if path.exists():
+        checkpoint, pretrained = Checkpoint.load(path, inputs), None
+    else:
+        checkpoint = Checkpoint(path, Progress(inputs, Plan.of(dataset, recipe)), {})
+        pretrained = find_weights(recipe)
+    run, pixels = (
+        _Run(dataset, checkpoint, device, pretrained, progress),
+        workspace.scratch("pixels"),
+    )
+    try:
+        card, parts = run.fit(pixels)
+    finally:
+        shutil.rmtree(pixels, ignore_errors=True)
+    return pack(run.calibrated(card, parts), parts)
+
+
 @dataclass(frozen=True)
-class Run:
+class _Run:
     dataset: Dataset
-    recipe: Recipe
+    checkpoint: Checkpoint
     device: torch.device
     pretrained: Path | None
     progress: bool
 
-    def train(self, workspace: Workspace, checkpoint: Path) -> bytes:
-        keep_freed_memory()
-        pixels = workspace.scratch("pixels")
-        try:
-            card, parts = self._fit(pixels, checkpoint)
-        finally:
-            shutil.rmtree(pixels, ignore_errors=True)
-        return pack(self._calibrated(card, parts), parts)
+    @property
+    def plan(self) -> Plan:
+        return self.checkpoint.progress.plan
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.plan.recipe
 
     @property
     def _radius(self) -> Length:
         return default_radius(self.dataset.split("val"))
 
-    def _fit(self, pixels: Path, checkpoint: Path) -> tuple[Card, dict[Part, bytes]]:
-        dataset, recipe = self.dataset, self.recipe
-        sight, side = choose_sight(dataset.split("train") + dataset.split("val"), recipe)
-        size = f"{sight.gsd:g} m pixels" if sight.gsd else f"{sight.scale:.3g} × the images' size"
+    def fit(self, pixels: Path) -> tuple[Card, dict[Part, bytes]]:
+        dataset, recipe, sight = self.dataset, self.recipe, self.plan.sight
+        size = f"{sight.gsd:.3g} m pixels" if sight.gsd else f"{sight.scale:.3g} × the images' size"
         log.info("Training on %s at %s.", ", ".join(sight.bands), size)
         training, held_out = (self._store(name, sight, pixels) for name in ("train", "val"))
         if any(image.region_is_inferred for image in dataset.images):
@@ -91,14 +112,12 @@ class Run:
         network = self._network(len(sight.bands), samples[0])
         card = self._card(network, sight, samples)
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        sigma = max(_SIGMA, (side or 0) * _SIGMA_OF_SIDE)
         state = Loop(
-            Objective(network, recipe, sigma, choose_half(recipe, self.device)),
+            Objective(network, recipe, self.plan.sigma, choose_half(recipe, self.device)),
             crops,
             Schedule.of(recipe, crops.steps_an_epoch, dataset.layout),
             lambda: validate(network.counter(), card, held_out, recipe),
-            checkpoint,
-            self._fingerprint(sight),
+            self.checkpoint,
         ).run(show_progress=self.progress)
 
         # A file's path says where the user keeps things, and models get shared.
@@ -132,7 +151,7 @@ class Run:
     def _network(self, bands: int, sample: torch.Tensor) -> OnKLNet:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.recipe.seed)
-            network = OnKLNet(architecture_for(self.recipe), bands, len(self.dataset.classes))
+            network = OnKLNet(self.plan.architecture, bands, len(self.dataset.classes))
             if self.recipe.backbone != "fast":
                 network.initialise_gaussian(0.01)
         if self.pretrained is not None:
@@ -150,14 +169,14 @@ class Run:
             gsd=sight.gsd,
             scale=sight.scale,
             thresholds=tuple(lowest_thresholds(self.recipe, len(self.dataset.classes))),
-            margin=margin_for(self.recipe),
+            margin=self.plan.margin,
             architecture=network.architecture,
             parameters=parameters,
             gmacs=gmacs,
             credits=self.recipe.credits,
         )
 
-    def _calibrated(self, card: Card, parts: dict[Part, bytes]) -> Card:
+    def calibrated(self, card: Card, parts: dict[Part, bytes]) -> Card:
         """The card with the thresholds and validation scores of the int8 graph that users get."""
         draft, threads = Model.from_bytes(pack(card, parts), "The new model"), available_cores()
         engine = Engine(cpu_runtime(draft, threads), card, card.thresholds, threads)
@@ -168,15 +187,3 @@ class Run:
         scores = tally(trials, thresholds).scores()
         metrics = {"split": "val", "radius": str(self._radius), "images": len(images), **scores}
         return replace(card, thresholds=thresholds, metrics=metrics)
-
-    def _fingerprint(self, sight: Sight) -> str:
-        images = [
-            (
-                scene_version(image.scene),
-                image.split,
-                image.region and image.region.wkb,
-                [np.ascontiguousarray(column).tobytes() for column in image.objects],
-            )
-            for image in self.dataset.images
-        ]
-        return fingerprint(self.recipe, sight, self.dataset.classes, images)

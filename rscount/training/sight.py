@@ -7,7 +7,7 @@ import numpy as np
 from rscount import limits
 from rscount.datasets.types import LabelledImage
 from rscount.errors import SettingError
-from rscount.imagery.bands import GREY, RGB, RGB_NIR, names_for
+from rscount.imagery.bands import GREY, RGB, RGB_NIR
 from rscount.imagery.view import SAME_SCALE, Sight
 from rscount.lengths import Length
 from rscount.training.recipe import Recipe
@@ -18,11 +18,11 @@ OBJECT_PIXELS = 20.0
 
 def choose_sight(images: Sequence[LabelledImage], recipe: Recipe) -> tuple[Sight, float | None]:
     """What the model will see, and the objects' side in its pixels where that is known."""
-    natural = {image.scene.bands.natural() for image in images}
+    names = {image.scene.bands.names(recipe.bands) for image in images}
     if recipe.bands is not None:
-        bands = names_for(len(recipe.bands))
+        bands = max(names)
     else:
-        bands = natural.pop() if natural in ({RGB_NIR}, {GREY}) else RGB
+        bands = names.pop() if names in ({RGB_NIR}, {GREY}) else RGB
 
     sizes = [image.scene.georeference.pixel_size for image in images]
     known = np.array([size for size in sizes if size is not None])
