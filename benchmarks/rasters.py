@@ -88,10 +88,13 @@ def rows() -> Iterator[tuple[object, ...]]:
             f"{len(xy) / len(reference) - 1:+.1%}",
             f"{np.mean(metres < 0.001):.1%}",
             f"{np.mean(metres <= 3):.1%}",
+            f"{np.mean(metres <= 6):.1%}",
             f"{shift:.2f} m",
             f"{surveyed / area - 1:+.2%}",
         )
 
 
 warnings.simplefilter("ignore", PendingDeprecationWarning)
-print_table(("Saved as", "Count", "Identical", "Within 3 m", "Median shift", "Area"), rows())
+print_table(
+    ("Saved as", "Count", "Identical", "Within 3 m", "Within 6 m", "Median shift", "Area"), rows()
+)

@@ -50,7 +50,7 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     zoom: tuple[Zoom, Zoom] = (0.85, 1.18)
     augmentation: Literal["steady", "flips"] = "steady"
 
-    learning_rate: Positive = 5e-3
+    learning_rate: Positive = 3e-3
     weight_decay: Weight = 0.05
     decay: bool = True
     clip_norm: Positive | None = None
