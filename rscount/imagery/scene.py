@@ -1,10 +1,12 @@
 """An open raster, with its oddities settled once."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import rasterio
 from numpy.typing import NDArray
 from rasterio.enums import MaskFlags
 from rasterio.io import DatasetReader
@@ -19,6 +21,9 @@ from rscount.imagery.georeference import Georeference
 from rscount.imagery.levels import Levels, Stretch, has_ground
 from rscount.imagery.pixels import Mask, Pixels, Rect
 from rscount.imagery.sample import sample_pixels
+
+_LOW_STRIP = 32
+_STRIP_CACHE_BYTES = 8 * 2**20
 
 
 class Scene:
@@ -71,7 +76,7 @@ class Scene:
 
     def sample(self) -> NDArray[Any]:
         if self._sample is None:
-            with reading(self.source):
+            with reading(self.source), self._cache_limit(self._dataset()):
                 self._sample = sample_pixels(self._dataset())
         return self._sample
 
@@ -105,7 +110,7 @@ class Scene:
         stored = bands if self._palette is None else (1,)
         alpha = (self.bands.alpha,) if self.bands.alpha else ()
         masks: list[Mask | None] = []
-        with reading(self.source):
+        with reading(self.source), self._cache_limit(dataset):
             raw = dataset.read(stored + alpha, window=window)
             if self.has_mask_band:
                 masks.append(dataset.read_masks(1, window=window) > 0)
@@ -124,6 +129,19 @@ class Scene:
         valid = np.logical_and.reduce(partial)
         data *= valid
         return Pixels(data, valid)
+
+    def _cache_limit(self, dataset: DatasetReader) -> AbstractContextManager[object]:
+        """A row of blocks of a wide striped file is large already, so GDAL must not hold it too.
+
+        Strips that are only a few rows high can be read again cheaply. A PNG, a JPEG or one long
+        strip cannot: it would be decoded from the top.
+        """
+        is_seekable = dataset.driver == "GTiff" and dataset.get_tag_item(
+            "BLOCK_OFFSET_0_1", "TIFF", bidx=1
+        )
+        if self.is_striped and is_seekable and dataset.block_shapes[0][0] <= _LOW_STRIP:
+            return rasterio.Env(GDAL_CACHEMAX=_STRIP_CACHE_BYTES)
+        return nullcontext()
 
     def has_white_corner(self) -> bool:
         return self._white_corner

@@ -20,7 +20,7 @@ from rscount.imagery.scene import Scene
 
 SAME_SCALE = 0.02
 """A smaller difference in pixel size is not worth the blur of resampling."""
-_CHUNK_PIXELS = 6 * 2**20
+_CHUNK_PIXELS = 4 * 2**20
 """File pixels held at once."""
 
 

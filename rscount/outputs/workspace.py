@@ -34,6 +34,8 @@ class Workspace:
             return
         if not self._output.parent.is_dir():
             raise OutputError(f"The folder {self._output.parent} does not exist. Create it first.")
+        if not os.access(self._output.parent, os.W_OK):
+            raise OutputError(f"The folder {self._output.parent} is read-only. Choose another.")
         existing = [part for part in _parts(self._output) if part.exists()]
         files = [file for file in inputs if file and os.path.exists(file)] if existing else []
         for part in existing:
