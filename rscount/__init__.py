@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from rscount.errors import RscountError
 
 if TYPE_CHECKING:
-    from rscount.counting.prediction import Prediction, predict
+    from rscount.counting.prediction import predict
+    from rscount.counting.results import Prediction
     from rscount.demonstration import demo
     from rscount.description import info
     from rscount.evaluation import Evaluation, evaluate
@@ -31,7 +32,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Prediction": "counting.prediction",
+    "Prediction": "counting.results",
     "predict": "counting.prediction",
     "demo": "demonstration",
     "info": "description",

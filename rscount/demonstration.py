@@ -6,7 +6,8 @@ from typing import Any
 
 import rasterio
 
-from rscount.counting.prediction import Prediction, predict
+from rscount.counting.prediction import predict
+from rscount.counting.results import Prediction
 from rscount.errors import OutputError, reason
 from rscount.imagery.files import PathLike
 from rscount.imagery.pixels import Bytes

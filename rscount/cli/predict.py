@@ -17,7 +17,7 @@ from rscount.cli.printing import (
 )
 
 if TYPE_CHECKING:
-    from rscount.counting.prediction import Prediction, SceneCount
+    from rscount.counting.results import Prediction, SceneCount
 
 _LISTED_SCENES = 50
 _COORDINATE_NOTES = {

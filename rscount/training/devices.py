@@ -1,7 +1,5 @@
 """Where training runs, and in what precision."""
 
-import ctypes
-import platform
 import re
 
 import torch
@@ -31,12 +29,3 @@ def choose_half(recipe: Recipe, device: torch.device) -> torch.dtype | None:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
     return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else None
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse each step's buffers. Mapping them afresh costs a third of a CPU step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(mmap_max, 0)

@@ -17,6 +17,7 @@ from rscount.datasets.types import Dataset, LabelledImage
 from rscount.imagery.levels import measure_levels
 from rscount.imagery.view import Sight, View
 from rscount.lengths import Length
+from rscount.memory import keep_freed_memory
 from rscount.metrics import tally
 from rscount.model import Card, Model, Part, pack
 from rscount.network.onkl import OnKLNet
@@ -24,7 +25,7 @@ from rscount.outputs.workspace import Workspace
 from rscount.progress import progress_bar
 from rscount.training.checkpoint import Checkpoint, Progress
 from rscount.training.crops import Crops
-from rscount.training.devices import choose_half, keep_freed_memory
+from rscount.training.devices import choose_half
 from rscount.training.export import export, size_of
 from rscount.training.lookalikes import refuse_scattered_clicks
 from rscount.training.loop import Loop
