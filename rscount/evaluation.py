@@ -1,6 +1,7 @@
 """`rscount.evaluate`: score a model on labelled imagery, with the code that `predict` runs."""
 
 import csv
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -22,6 +23,8 @@ from rscount.model import Model, load_model
 from rscount.outputs.text import as_text, open_csv
 from rscount.outputs.workspace import Workspace, write_whole
 from rscount.trials import default_radius, try_images
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,8 @@ def evaluate(
         dataset = load_dataset(data, DataOptions(labels, aoi, classes, gsd))
         workspace.check([*dataset.files, loaded.path])
         images = _in_model_classes(dataset, split, card.classes)
+        for warning in dataset.warnings():
+            log.warning("%s", warning)
         reach = reach or default_radius(images)
         views = [View(image.scene, sight_of(card), bands) for image in images]
         runtime = cpu_runtime(loaded, threads, "float" if use_float else "int8")

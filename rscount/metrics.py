@@ -14,7 +14,7 @@ from rscount.counting.decoding import Found
 from rscount.counting.merging import merge
 from rscount.imagery.pixels import Floats
 
-FLOOR = 0.03
+FLOOR = 0.01
 """The lowest score that is kept for choosing thresholds and for average precision."""
 
 

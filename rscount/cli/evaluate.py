@@ -6,7 +6,7 @@ import click
 
 import rscount
 from rscount.cli import options
-from rscount.cli.printing import describe_counts, print_facts, print_json, print_table
+from rscount.cli.printing import print_facts, print_json, print_table
 
 
 @click.command()
@@ -47,7 +47,6 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
             "Error": f"MAE {result.mae:.2f}, RMSE {result.rmse:.2f} an image",
             "Matches": f"F {result.f1:.3f}, precision {result.precision:.3f}, "
             f"recall {result.recall:.3f}, AP {result.ap:.3f}, within {result.radius}",
-            "Dropped": describe_counts(result.dropped),
         }
     )
     if len(result.classes) > 1:

@@ -151,6 +151,12 @@ class Dataset:
             for own in parts.values()
         ]
 
+    def warnings(self) -> list[str]:
+        """What a user must know was left out."""
+        return [
+            f"Dropped {count:,} labels {why}." for why, count in self.dropped.items()
+        ] + self.notes
+
     def counts(self) -> dict[str, dict[str, int]]:
         """Images and objects in each split that has any images."""
         splits = ((name, self.split(name)) for name in SPLITS)

@@ -112,10 +112,8 @@ def _announce(dataset: Dataset) -> None:
         for split, counts in dataset.counts().items()
     )
     log.info("%s, counting %s: %s.", dataset.layout, ", ".join(dataset.classes), splits)
-    for why, count in dataset.dropped.items():
-        log.warning("Dropped %s labels %s.", f"{count:,}", why)
-    for note in dataset.notes:
-        log.warning("%s", note)
+    for warning in dataset.warnings():
+        log.warning("%s", warning)
 
 
 def _install_command() -> str:
