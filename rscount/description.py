@@ -80,10 +80,10 @@ def info(
 
 
 def _is_model(name: str) -> bool:
-    if os.path.isfile(name):
+    if os.path.isfile(name) and os.access(name, os.R_OK):
         with open(name, "rb") as file:  # A model may have any name; it starts with its card.
             return name.endswith(ENDING) or b"card.json" in file.read(64)
-    return not os.path.exists(name) and (name.endswith(ENDING) or name in bundled_models())
+    return name.endswith(ENDING) or (name in bundled_models() and not os.path.exists(name))
 
 
 def _describe_model(model: Model) -> Facts:

@@ -119,6 +119,27 @@ def test_overwrite_keeps_a_geopackages_other_layers(count, scene):
     assert len(geopandas.read_file("site.gpkg", layer="site")) == len(scene.points)
 
 
+def test_overwrite_keeps_a_geopackages_raster(tmp_path, count, scene):
+    save(tmp_path / "site.gpkg", scene.pixels, driver="GPKG", raster_table="ortho")
+    count(scene.path, "site.gpkg", overwrite=True)
+    assert len(geopandas.read_file("site.gpkg")) == count("site.gpkg").count == len(scene.points)
+
+
+def test_overwrite_never_replaces_a_raster_of_the_layers_name(tmp_path, model, count, scene):
+    save(tmp_path / "site.gpkg", scene.pixels, driver="GPKG")
+    run("predict", scene.path, "--model", model, "-o", "site.gpkg", "--overwrite")
+    assert count("site.gpkg").count == len(scene.points)
+
+
+@pytest.mark.parametrize(
+    "name", ["gpkg.gpkg", "(old) 東.gpkg", "A.GPKG", "a.b.SHP", "a:b.fgb", "A.FGB"]
+)
+def test_any_output_name_serves(tmp_path, count, scene, name):
+    write(tmp_path / name, "not a layer")
+    count(scene.path, name, overwrite=True)
+    assert len(geopandas.read_file(tmp_path / name)) == len(scene.points)
+
+
 def test_overwriting_a_shapefile_removes_its_stale_index(tmp_path, count, scene):
     point_layer([(1, 1)]).to_file("points.shp", SPATIAL_INDEX="YES")
     count(scene.path, "points.shp", overwrite=True)

@@ -352,6 +352,15 @@ def test_other_pixel_sizes_are_resampled_without_a_shift(tmp_path, count, monkey
     assert_same_points(map_points(count(path).points), map_points(clean.points), within=GSD / 2)
 
 
+def test_a_mask_counts_where_the_overviews_have_none(tmp_path, count):
+    path = save(tmp_path / "fine.tif", draw(800, 800, []), transform=moved(Affine.scale(1 / 8)))
+    with rasterio.open(path, "r+") as raster:
+        raster.build_overviews([2, 4])
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), rasterio.open(path, "r+") as raster:
+        raster.write_mask(np.tile(np.arange(800) < 400, (800, 1)))
+    assert count(path).area_km2 == pytest.approx(25 * 50 / 1e6, rel=0.01)
+
+
 def test_imagery_far_too_coarse_is_refused_with_both_sizes(tmp_path, model, scene):
     save(tmp_path / "sentinel.tif", scene.pixels, transform=moved(Affine.scale(20)))
     assert_refused(run("predict", "sentinel.tif", "--model", model), "10 m", "0.5 m")

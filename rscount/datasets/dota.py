@@ -90,7 +90,7 @@ def _parse(file: Path) -> tuple[Objects, float | None]:
             gsd = float(stated[1])
         elif words and not _HEADER.match(words[0]):
             try:
-                corners.append([float(word) for word in words[:8]])
+                corners.append(np.asarray_chkfinite(words[:8], float))
                 names.append(words[8])
             except (ValueError, IndexError) as error:
                 raise LabelError(

@@ -121,7 +121,7 @@ def _checked(images: list[LabelledImage], reading: Reading, source: Path) -> lis
     checked = []
     for image in images:
         scene, objects = image.scene, image.objects
-        if objects.total and scene.exif_orientation > 1 and not reading.in_map_coordinates:
+        if objects.total and scene.has_exif_rotation and not reading.in_map_coordinates:
             raise LabelError(
                 f"{scene.name} has an EXIF rotation, and labelling tools differ on applying it. "
                 "Save the images as they looked while labelling, without the tag (`mogrify "

@@ -7,7 +7,7 @@ from rscount.imagery.scene import Scene
 
 def rescaled(objects: Objects, width: float | None, height: float | None, scene: Scene) -> Objects:
     """The objects in the pixels of an image that may have been resized since it was labelled."""
-    if not width or not height or scene.exif_orientation != 1:
+    if not width or not height or scene.has_exif_rotation:
         return objects
     across, down = scene.width / width, scene.height / height
     if abs(across / down - 1) > 0.02:

@@ -42,7 +42,7 @@ def list_files(folder: Path) -> list[Path]:
     """Every file below `folder`, in a fixed order, without hidden files and archive litter."""
     found: list[Path] = []
     visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder, onerror=_refuse_folder, followlinks=True):
         real = os.path.realpath(parent)
         shown = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         folders[:] = [] if real in visited else sorted(shown)
@@ -50,6 +50,10 @@ def list_files(folder: Path) -> list[Path]:
             found += (Path(parent, name) for name in sorted(names) if not name.startswith("."))
         visited.add(real)
     return found
+
+
+def _refuse_folder(error: OSError) -> None:
+    raise SceneError(f"Cannot list {error.filename}: {reason(error)}. Check its permissions.")
 
 
 def is_raster(path: Path) -> bool:

@@ -43,9 +43,7 @@ class Scene:
             self.files: list[str] = dataset.files
             self.nodata: float | None = dataset.nodata
             self.is_striped: bool = dataset.block_shapes[0][1] >= dataset.width
-            self.exif_orientation = int(
-                dataset.tags().get("EXIF_Orientation", "1").strip()[:1] or 1
-            )
+            self.has_exif_rotation = dataset.tags().get("EXIF_Orientation", "1") not in ("0", "1")
             self.georeference = Georeference(dataset, gsd)
             self.bands = Bands(dataset, self.name, self.sample)
             # GDAL's own alpha and nodata masks are wrong for near-infrared and for dark ground.
@@ -113,7 +111,7 @@ class Scene:
         with reading(self.source), self._cache_limit(dataset):
             raw = dataset.read(stored + alpha, window=window)
             if self.has_mask_band:
-                masks.append(dataset.read_masks(1, window=window) > 0)
+                masks.append(self._read_mask_band(rect, dataset))
         if alpha:
             masks.append(raw[-1] > 0)
             raw = raw[:-1]
@@ -129,6 +127,15 @@ class Scene:
         valid = np.logical_and.reduce(partial)
         data *= valid
         return Pixels(data, valid)
+
+    def _read_mask_band(self, rect: Rect, level: DatasetReader) -> Mask:
+        """Always through the full image: an overview older than the mask calls everything valid."""
+        across, down = self.width / level.width, self.height / level.height
+        window = Window(
+            rect.left * across, rect.top * down, rect.width * across, rect.height * down
+        )
+        mask = self._dataset().read_masks(1, window=window, out_shape=(rect.height, rect.width))
+        return np.asarray(mask > 0)
 
     def _cache_limit(self, dataset: DatasetReader) -> AbstractContextManager[object]:
         """A row of blocks of a wide striped file is large already, so GDAL must not hold it too.
@@ -168,6 +175,8 @@ def _palette(dataset: DatasetReader) -> NDArray[np.uint8]:
 def _refuse_unusable(dataset: DatasetReader, name: str) -> None:
     if not dataset.count or dataset.dtypes[0].startswith("complex"):
         raise SceneError(f"{name} has no image bands. Save the imagery in it as a GeoTIFF.")
+    if len(set(dataset.dtypes)) > 1:
+        raise SceneError(f"The bands of {name} differ in type. Save them all with one type.")
     if max(dataset.shape) > limits.SCENE_SIDE or dataset.count > limits.SCENE_BANDS:
         raise SceneError(
             f"{name} is {dataset.width:,} × {dataset.height:,} px with {dataset.count:,} bands; "

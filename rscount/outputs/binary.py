@@ -24,7 +24,7 @@ _SHAPEFILE_NUMBER_BYTES = 3 * 24 + 1
 
 def write_geopackage(table: PointTable, path: Path, earlier: Path) -> None:
     """The layer is named for the file. The other layers of an earlier file are carried over."""
-    if earlier.exists():
+    if _is_database(earlier):
         try:
             with closing(sqlite3.connect(earlier)) as old, closing(sqlite3.connect(path)) as new:
                 old.backup(new)
@@ -35,6 +35,19 @@ def write_geopackage(table: PointTable, path: Path, earlier: Path) -> None:
             ) from error
     pyogrio.set_gdal_config_options({"OGR_GPKG_MAX_RAM_USAGE_RTREE": 160 * 2**20})
     _write(table, path, "GPKG", dataset_options={"VERSION": "1.2"})
+
+
+def _is_database(path: Path) -> bool:
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        return file.read(6) == b"SQLite"
+
+
+def _layer_name(path: Path) -> str:
+    """The file's stem, without the beginnings that a GeoPackage forbids."""
+    is_allowed = path.stem[:1].isalnum() and not path.stem.lower().startswith(("gpkg", "sqlite_"))
+    return path.stem if is_allowed or path.suffix.lower() != ".gpkg" else f"points_{path.stem}"
 
 
 def write_flatgeobuf(table: PointTable, path: Path) -> None:
@@ -79,7 +92,7 @@ def _write(
             pyogrio.write_arrow(
                 pa.RecordBatchReader.from_batches(schema, batches()),
                 path,
-                layer=path.stem,
+                layer=_layer_name(path),
                 driver=driver,
                 geometry_name="geom",
                 geometry_type="Point",
@@ -96,7 +109,7 @@ def _write(
 def _read_back(table: PointTable, path: Path) -> None:
     """GDAL does not report every write that fails while it closes a file, so see the last point."""
     skipped = max(0, table.count - 1)
-    last = pyogrio.raw.read(path, layer=path.stem, skip_features=skipped)[2]
+    last = pyogrio.raw.read(path, layer=_layer_name(path), skip_features=skipped)[2]
     if skipped + sum(geometry is not None for geometry in last) != table.count:
         raise OSError(errno.EIO, "the file came out incomplete")
 

@@ -108,7 +108,7 @@ class Workspace:
         if self._output is None:
             return OutputError(f"Cannot write temporary files: {why}. Free some disk space.")
         return OutputError(
-            f"Cannot write {self._output}: {why}. Free some disk space, then run again with "
+            f"Cannot write {self._output}: {why}. Check for free disk space, then run again with "
             "--resume."
         )
 
