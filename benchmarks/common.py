@@ -35,13 +35,18 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def crop_files(data: Path, seed: int) -> list[Path]:
+    paths = sorted((data / "images").glob("*.tif"))
+    return [paths[index] for index in np.random.default_rng(seed).permutation(len(paths))]
+
+
 def real_crops(data: Path, seed: int = 0) -> np.ndarray:
     """Crops × 3 × 256 × 256, in a seeded order."""
     crops = []
-    for path in sorted((data / "images").glob("*.tif")):
+    for path in crop_files(data, seed):
         with rasterio.open(path) as crop:
             crops.append(crop.read((1, 2, 3)))
-    return np.random.default_rng(seed).permutation(np.stack(crops))
+    return np.stack(crops)
 
 
 def write_mosaic(path: Path, crops: np.ndarray, width: int, height: int, **options: Any) -> Path:

@@ -8,8 +8,9 @@ import numpy as np
 import rasterio
 import rasterio.shutil
 import rasterio.warp
-from common import TRANSFORM, arguments, print_table, real_crops, write_mosaic
+from common import CROP, TRANSFORM, arguments, crop_files, print_table, real_crops, write_mosaic
 from rasterio import Affine
+from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import KDTree
 
 import rscount
@@ -46,6 +47,7 @@ def warped(crs: str, grid: tuple[Affine, int, int] | None = None, **options: obj
 
 
 def variants() -> Iterator[tuple[str, Path]]:
+    yield "the clean file", clean
     yield "striped", save(pixels)
     rasterio.shutil.copy(clean, args.work / "cog.tif", driver="COG")
     yield "COG", args.work / "cog.tif"
@@ -77,8 +79,23 @@ def count(path: Path) -> tuple[np.ndarray, float]:
     return result.points.to_crs(UTM).get_coordinates().to_numpy(), result.area_km2
 
 
+def labelled_trees() -> np.ndarray:
+    """The crops' own labels, on the mosaic's map."""
+    across, trees = SIDE // CROP, []
+    for place, crop in enumerate(crop_files(args.data, seed=2)[: across**2]):
+        if (labels := args.data / "csv" / f"{crop.stem}.csv").exists():
+            corner = np.array([place % across, place // across]) * CROP
+            trees.append(np.loadtxt(labels, delimiter=",", skiprows=1, ndmin=2) + 0.5 + corner)
+    return np.column_stack(TRANSFORM * tuple(np.vstack(trees).T))
+
+
+def f_score(xy: np.ndarray, trees: np.ndarray) -> float:
+    near = KDTree(xy).sparse_distance_matrix(KDTree(trees), 6).tocsr()
+    return 2 * np.count_nonzero(maximum_bipartite_matching(near) >= 0) / (len(xy) + len(trees))
+
+
 def rows() -> Iterator[tuple[object, ...]]:
-    reference, area = count(clean)
+    (reference, area), trees = count(clean), labelled_trees()
     for name, path in variants():
         xy, surveyed = count(path)
         metres, nearest = KDTree(reference).query(xy)
@@ -88,7 +105,7 @@ def rows() -> Iterator[tuple[object, ...]]:
             f"{len(xy) / len(reference) - 1:+.1%}",
             f"{np.mean(metres < 0.001):.1%}",
             f"{np.mean(metres <= 3):.1%}",
-            f"{np.mean(metres <= 6):.1%}",
+            f"{f_score(xy, trees):.3f}",
             f"{shift:.2f} m",
             f"{surveyed / area - 1:+.2%}",
         )
@@ -96,5 +113,14 @@ def rows() -> Iterator[tuple[object, ...]]:
 
 warnings.simplefilter("ignore", PendingDeprecationWarning)
 print_table(
-    ("Saved as", "Count", "Identical", "Within 3 m", "Within 6 m", "Median shift", "Area"), rows()
+    (
+        "Saved as",
+        "Count",
+        "Identical",
+        "Within 3 m",
+        "F against the labels",
+        "Median shift",
+        "Area",
+    ),
+    rows(),
 )

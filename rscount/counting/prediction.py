@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 
+import rscount
 from rscount.counting.engine import Engine, Job, sight_of, thresholds_for
 from rscount.counting.mosaic import Mosaic, Overlap
 from rscount.counting.results import Prediction, tally_scenes
@@ -72,6 +73,7 @@ def predict(
         thresholds = thresholds_for(loaded.card, threshold)
         engine = Engine(cpu_runtime(loaded, threads), loaded.card, thresholds, threads, tile_size)
         run = fingerprint(
+            rscount.__version__,  # Another release may lay its blocks out differently.
             [(scene_version(view.scene), view.bands, view.extent) for view in views],
             (loaded.digest, thresholds, tile_size, gsd, area and (area.shape.wkb, area.crs)),
         )

@@ -39,8 +39,8 @@ class Spool:
         elif stored[0] != fingerprint:
             self.close()
             raise SettingError(
-                "Cannot resume: the scenes, the model or the options have changed since the run "
-                "stopped. Put them back, or leave out --resume to start again."
+                "Cannot resume: the scenes, the model, the options or rscount have changed since "
+                "the run stopped. Put them back, or leave out --resume to start again."
             )
 
     def close(self) -> None:
