@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import pyproj
 
 from rscount.datasets.loading import DataOptions, load_dataset
@@ -16,7 +15,7 @@ from rscount.imagery.files import PathLike, gdal_settings
 from rscount.imagery.scene import Scene
 from rscount.imagery.view import View
 from rscount.layers import Aoi
-from rscount.model import ENDING, Model, bundled_models, load_model
+from rscount.model import ENDING, bundled_models, load_model
 from rscount.outputs.samples import draw_samples
 from rscount.outputs.workspace import Workspace, write_whole
 from rscount.training.recipe import make_recipe
@@ -45,10 +44,10 @@ def info(
         if samples is not None:
             raise SettingError("--samples draws a scene or a data set. Name one.")
         if name:
-            return _describe_model(load_model(name))
+            return load_model(name).facts()
         return {
             "kind": "models",
-            "models": [_describe_model(load_model(n)) for n in bundled_models()],
+            "models": [load_model(n).facts() for n in bundled_models()],
         }
 
     picture = None if samples is None else Path(samples)
@@ -59,7 +58,7 @@ def info(
         if os.path.isdir(name) or labels is not None:
             dataset = load_dataset(name, DataOptions(labels, aoi, classes, gsd))
             images, files, names = dataset.images, dataset.files, dataset.classes
-            sight, side = choose_sight(
+            sight, side, _ = choose_sight(
                 dataset.split("train") + dataset.split("val") or images, recipe
             )
             facts = _describe_dataset(dataset) | {
@@ -84,14 +83,6 @@ def _is_model(name: str) -> bool:
         with open(name, "rb") as file:  # A model may have any name; it starts with its card.
             return name.endswith(ENDING) or b"card.json" in file.read(64)
     return name.endswith(ENDING) or (name in bundled_models() and not os.path.exists(name))
-
-
-def _describe_model(model: Model) -> Facts:
-    return {
-        "kind": "model",
-        "name": model.name,
-        **msgspec.json.decode(msgspec.json.encode(model.card)),
-    }
 
 
 def _describe_scene(scene: Scene) -> Facts:

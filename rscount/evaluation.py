@@ -3,19 +3,19 @@
 import csv
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rscount.counting.engine import Engine, sight_of, thresholds_for
+from rscount.counting.engine import Engine, thresholds_for
 from rscount.counting.runtime import available_cores, cpu_runtime
+from rscount.counting.scaling import view_scenes
 from rscount.datasets.classes import list_names, rename_classes
 from rscount.datasets.folder import class_key
 from rscount.datasets.loading import Data, DataOptions, load_dataset
 from rscount.datasets.types import SPLITS, Dataset, LabelledImage
 from rscount.errors import LabelError, SettingError
 from rscount.imagery.files import PathLike, gdal_settings
-from rscount.imagery.view import View
 from rscount.layers import Aoi
 from rscount.lengths import Length
 from rscount.metrics import FLOOR, average_precision, tally
@@ -51,6 +51,9 @@ class Evaluation:
     recall: float
     f1: float
     ap: float
+    f1_interval: tuple[float, float] | None
+    bias_interval: tuple[float, float] | None
+    """95% intervals from resampling the images; None where there are too few."""
     classes: dict[str, dict[str, float]]
     dropped: dict[str, int]
     per_image: list[ImageCount] = field(repr=False)
@@ -68,6 +71,7 @@ def evaluate(
     classes: Sequence[str] = (),
     bands: Sequence[int] | None = None,
     gsd: float | None = None,
+    scale: float | None = None,
     split: str = "test",
     radius: str | None = None,
     threshold: float | None = None,
@@ -92,7 +96,10 @@ def evaluate(
         for warning in dataset.warnings():
             log.warning("%s", warning)
         reach = reach or default_radius(images)
-        views = [View(image.scene, sight_of(card), bands) for image in images]
+        is_papers_protocol = use_float and card.architecture.heads == "proposals"
+        as_trained = replace(loaded, card=replace(card, ruler_window=0))
+        scenes = [image.scene for image in images]
+        views = view_scenes(scenes, as_trained if is_papers_protocol else loaded, bands, scale)
         runtime = cpu_runtime(loaded, threads, "float" if use_float else "int8")
         engine = Engine(runtime, card, [min(FLOOR, *thresholds)] * len(thresholds), threads)
         trials = try_images(engine, images, views, reach, progress=progress)
@@ -111,6 +118,8 @@ def evaluate(
         images=len(rows),
         ap=average_precision(trials, len(card.classes)),
         classes={name: counts.scores(label) for label, name in enumerate(card.classes)},
+        f1_interval=counts.interval("f1"),
+        bias_interval=counts.interval("bias"),
         dropped=dataset.dropped,
         per_image=rows,
         **overall,

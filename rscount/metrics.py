@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from rscount.imagery.pixels import Floats
 
 FLOOR = 0.01
 """The lowest score that is kept for choosing thresholds and for average precision."""
+_RESAMPLINGS, _FEWEST_RESAMPLED = 2000, 10
 
 
 class Trial(NamedTuple):
@@ -41,6 +42,10 @@ class Trial(NamedTuple):
         near = near[found["class"][near["i"]] == self.true_classes[near["j"]]]
         shape = len(found), len(self.true_xy)
         return csr_array((near["v"] + 1, (near["i"], near["j"])), shape=shape)
+
+    def partners(self, found: Found) -> NDArray[np.intp]:
+        """Each point's label, or −1: one to one, in as many pairs as can be made."""
+        return maximum_bipartite_matching(self.candidates(found), "column").astype(np.intp)
 
 
 @dataclass(frozen=True)
@@ -69,13 +74,24 @@ class Tally:
             "f1": 2 * hits / max(int(true.sum() + predicted.sum()), 1),
         }
 
+    def interval(self, score: Literal["f1", "bias"]) -> tuple[float, float] | None:
+        """The middle 95% of a score over resampled images."""
+        counts = np.column_stack([c.sum(1) for c in (self.true, self.predicted, self.matched)])
+        if len(counts) < _FEWEST_RESAMPLED:
+            return None
+        rng = np.random.default_rng(0)
+        draws = (rng.integers(len(counts), size=len(counts)) for _ in range(_RESAMPLINGS))
+        true, predicted, hits = np.array([counts[draw].sum(0) for draw in draws]).T
+        f1, bias = 2 * hits / (true + predicted).clip(1), (predicted - true) / true.clip(1)
+        low, high = np.quantile(f1 if score == "f1" else bias, (0.025, 0.975))
+        return float(low), float(high)
+
 
 def tally(trials: Sequence[Trial], thresholds: Sequence[float]) -> Tally:
-    """Match one to one within each image, as many pairs as can be made."""
     rows = []
     for trial in trials:
         found = trial.found(thresholds)
-        is_hit = maximum_bipartite_matching(trial.candidates(found), perm_type="column") >= 0
+        is_hit = trial.partners(found) >= 0
         groups = trial.true_classes, found["class"], found["class"][is_hit]
         rows.append([np.bincount(classes, minlength=len(thresholds)) for classes in groups])
     return Tally(*np.array(rows).transpose(1, 0, 2))
@@ -88,7 +104,7 @@ def average_precision(trials: Sequence[Trial], classes: int) -> float:
     everything = np.concatenate(founds)
     order = np.argsort(-everything["score"], kind="stable")
     areas = []
-    for label, true in enumerate(_true_counts(trials, classes)):
+    for label, true in enumerate(true_counts(trials, classes)):
         ranked = hits[order][everything["class"][order] == label]
         precision = ranked.cumsum() / np.arange(1, len(ranked) + 1)
         if true:
@@ -111,7 +127,7 @@ def _greedy_hits(trial: Trial, found: Found) -> NDArray[np.bool_]:
 def balanced_thresholds(trials: Sequence[Trial], classes: int) -> tuple[float, ...]:
     """For each class, the threshold at which misses and false hits cancel, so the count is true."""
     found = np.concatenate([trial.found([FLOOR] * classes) for trial in trials])
-    true = _true_counts(trials, classes)
+    true = true_counts(trials, classes)
     pooled = _cut_after(found["score"], int(true.sum()))
     return tuple(
         _cut_after(found["score"][found["class"] == label], count) if count else pooled
@@ -120,11 +136,12 @@ def balanced_thresholds(trials: Sequence[Trial], classes: int) -> tuple[float, .
 
 
 def _cut_after(scores: NDArray[np.float32], count: int) -> float:
-    """Halfway between the last score to keep and the first to drop."""
+    """Halfway between the last score to keep and the first to drop. Equal scores stay together."""
     ranked = np.concatenate([[1.0], np.sort(scores)[::-1], [FLOOR]])
-    last = min(count, len(scores))
-    return round(float(ranked[last] + ranked[last + 1]) / 2, 5)
+    gaps = np.flatnonzero(ranked[:-1] > ranked[1:])
+    last = gaps[np.abs(gaps - count).argmin()]
+    return round(float(ranked[last] + ranked[last + 1]) / 2, 7)
 
 
-def _true_counts(trials: Sequence[Trial], classes: int) -> NDArray[np.intp]:
+def true_counts(trials: Sequence[Trial], classes: int) -> NDArray[np.intp]:
     return np.bincount(np.concatenate([trial.true_classes for trial in trials]), minlength=classes)

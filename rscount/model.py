@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 ENDING = ".rscount"
 DEFAULT_FILE = Path("model" + ENDING)
 FALLBACK = "trees"
+_START = "start"
 _FILES = {
     "card": "card.json",
     "int8": "int8.onnx",
@@ -51,6 +52,10 @@ class Card:
     metrics: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
     credits: str = ""
+    rim: int = 0
+    """Pixels of black that the network sees past the edges of a scene."""
+    ruler_window: int = 0
+    """The side of the pixels that the float graph's `zoom` is meant for; 0 where it has none."""
 
     def __post_init__(self) -> None:
         sound = {
@@ -61,6 +66,8 @@ class Card:
             "scale": 1 / limits.REDUCTION <= self.scale <= 8,
             "architecture": self.architecture.stride in (4, 8, 16, 32),
             "margin": 0 <= self.margin <= 256 and self.margin % self.architecture.stride == 0,
+            "rim": self.rim in (0, self.architecture.stride),
+            "ruler_window": self.ruler_window in range(0, 257, self.architecture.stride),
         }
         for name, holds in sound.items():
             if not holds:
@@ -82,6 +89,11 @@ class Model:
 
     def part(self, part: Part) -> bytes:
         return _unpack(self.archive, part, self.name)
+
+    def facts(self) -> dict[str, Any]:
+        """What `info` gives."""
+        card = msgspec.json.decode(msgspec.json.encode(self.card))
+        return {"kind": "model", "name": self.name, **card}
 
     @classmethod
     def from_bytes(
@@ -133,11 +145,20 @@ def _unpack(archive: bytes, part: Part, name: str) -> bytes:
         raise damaged(name, reason(error)) from error
 
 
-def bundled_models() -> dict[str, Path]:
+def _shipped_folder() -> Path:
     package = Path(__file__).parent
     # A wheel holds the models inside the package; a checkout holds them beside it.
-    folder = package / "models" if (package / "models").is_dir() else package.parent / "models"
-    return {path.stem: path for path in sorted(folder.glob("*" + ENDING))}
+    return package / "models" if (package / "models").is_dir() else package.parent / "models"
+
+
+def bundled_models() -> dict[str, Path]:
+    paths = sorted(_shipped_folder().glob("*" + ENDING), key=lambda path: path.stem)
+    return {path.stem: path for path in paths if path.stem != _START}
+
+
+def starting_model() -> Model:
+    """The weights that default training starts from."""
+    return load_model(_shipped_folder() / (_START + ENDING))
 
 
 def load_model(model: "Model | str | os.PathLike[str] | None" = None) -> Model:

@@ -12,6 +12,7 @@ from rscount.cli.printing import print_facts, print_json, print_table
 @click.command()
 @options.data
 @options.label_options
+@options.scale
 @options.model
 @click.option(
     "--split",
@@ -47,6 +48,10 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
             "Error": f"MAE {result.mae:.2f}, RMSE {result.rmse:.2f} an image",
             "Matches": f"F {result.f1:.3f}, precision {result.precision:.3f}, "
             f"recall {result.recall:.3f}, AP {result.ap:.3f}, within {result.radius}",
+            "95%": result.f1_interval
+            and "F {:.3f} to {:.3f}, count {:+.1%} to {:+.1%}, by resampling the images".format(
+                *result.f1_interval, *result.bias_interval or ()
+            ),
         }
     )
     if len(result.classes) > 1:

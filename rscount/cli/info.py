@@ -6,14 +6,8 @@ import click
 
 import rscount
 from rscount.cli import options
-from rscount.cli.printing import (
-    describe_counts,
-    describe_pixel_size,
-    describe_scores,
-    print_facts,
-    print_json,
-    print_table,
-)
+from rscount.cli.printing import print_facts, print_json, print_table
+from rscount.wording import describe_counts, describe_model, describe_pixel_size
 
 Facts = dict[str, Any]
 
@@ -36,25 +30,14 @@ def info(as_json: bool, progress: bool, **arguments: Any) -> None:
 
 def _models(facts: Facts) -> None:
     rows = [
-        (m["name"], ", ".join(m["classes"]), ", ".join(m["bands"]), _gsd(m["gsd"]))
+        (m["name"], ", ".join(m["classes"]), ", ".join(m["bands"]), describe_pixel_size(m["gsd"]))
         for m in facts["models"]
     ]
     print_table(("Bundled model", "Counts", "Bands", "Pixel size"), rows)
 
 
 def _model(facts: Facts) -> None:
-    print_facts(
-        {
-            "Model": facts["name"],
-            "Counts": ", ".join(facts["classes"]),
-            "Bands": ", ".join(facts["bands"]),
-            "Pixel size": _gsd(facts["gsd"]),
-            "Threshold": ", ".join(f"{threshold:.3f}" for threshold in facts["thresholds"]),
-            "Size": f"{facts['parameters']:,} parameters, {facts['gmacs']:.3g} GMACs for 256×256",
-            "Scores": describe_scores(facts["metrics"]),
-            "Credits": facts["credits"],
-        }
-    )
+    print_facts(describe_model(facts))
 
 
 def _scene(facts: Facts) -> None:
@@ -82,7 +65,7 @@ def _dataset(facts: Facts) -> None:
             "Objects": describe_counts(facts["classes"]),
             "Dropped": describe_counts(facts["dropped"]) or "none",
             "Bands": ", ".join(facts["bands"]),
-            "Pixel size": _gsd(facts["gsd"]),
+            "Pixel size": describe_pixel_size(facts["gsd"]),
             "Object size": facts["object_px"] and f"{facts['object_px']:.3g} px",
             "Trained at": f"{facts['scale']:.3g} × the imagery's size",
             "Samples": facts["samples"],
@@ -92,7 +75,3 @@ def _dataset(facts: Facts) -> None:
     print_table(("Split", "Images", "Objects"), rows)
     for note in facts["notes"]:
         click.echo(note)
-
-
-def _gsd(gsd: float | None) -> str:
-    return describe_pixel_size(None if gsd is None else [gsd])

@@ -73,6 +73,11 @@ bands = click.option(
 gsd = click.option(
     "--gsd", type=Positive(), metavar="METRES", help="Pixel size of imagery with no georeference."
 )
+scale = click.option(
+    "--scale",
+    type=Positive(),
+    help="Resize the imagery by this factor, whatever its pixel size: 0.5 halves it.",
+)
 threads = click.option(
     "--threads", type=click.IntRange(1, 1024), help="Cores to use.  [default: all]"
 )
@@ -99,7 +104,8 @@ def label_options(command: Command) -> Command:
             "classes",
             multiple=True,
             metavar="NAME",
-            help="A class to count; repeats. Names the class of labels that have none.",
+            help="A class to count, or NAME=A,B for several as one; repeats. "
+            "Names the class of labels that have none.",
         ),
         bands,
         gsd,

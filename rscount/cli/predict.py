@@ -8,13 +8,8 @@ import click
 import rscount
 from rscount import limits
 from rscount.cli import options
-from rscount.cli.printing import (
-    describe_counts,
-    describe_pixel_size,
-    print_facts,
-    print_json,
-    print_table,
-)
+from rscount.cli.printing import print_facts, print_json, print_table
+from rscount.wording import describe_counts, describe_pixel_size
 
 if TYPE_CHECKING:
     from rscount.counting.results import Prediction, SceneCount
@@ -41,11 +36,7 @@ _COORDINATE_NOTES = {
 )
 @options.bands
 @options.gsd
-@click.option(
-    "--scale",
-    type=options.Positive(),
-    help="Resize the scene by this factor, whatever its pixel size: 0.5 halves it.",
-)
+@options.scale
 @click.option(
     "--overlap",
     type=click.Choice(["merge", "keep"]),
@@ -108,6 +99,9 @@ def _area(km2: float | None) -> str:
 def _scale(scene: "SceneCount", gsd: float | None) -> str:
     factor = " × ".join(dict.fromkeys(f"{scale:.3g}" for scale in scene.scale))
     resized = "not resized" if factor == "1" else f"resized by {factor}"
+    if scene.scale_is_found:
+        as_if = f", as for {gsd * scene.scale[0]:.2g} m pixels" if gsd else ""
+        return f"{resized}{as_if}: found from the imagery (--scale overrides)"
     if gsd is None:
         return f"{resized}; the model has no pixel size (--scale resizes)"
     if scene.pixel_size is None:

@@ -40,22 +40,3 @@ def print_table(
 def printable(text: str) -> str:
     """Names come from files, and must not steer the terminal."""
     return "".join(char if char.isprintable() else " " for char in text)
-
-
-def describe_counts(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
-
-
-def describe_scores(scores: Mapping[str, Any]) -> str | None:
-    try:
-        return (
-            "F {f1:.3f} within {radius}, MAE {mae:.2f}, {predicted:,} counted of {true:,} ({split})"
-        ).format_map(scores)
-    except (KeyError, TypeError, ValueError):  # A card's scores are whatever its maker wrote.
-        return None
-
-
-def describe_pixel_size(size: Sequence[float] | None) -> str:
-    if size is None:
-        return "unknown"
-    return " × ".join(dict.fromkeys(f"{side:.3g}" for side in size)) + " m"

@@ -6,8 +6,9 @@ import click
 
 import rscount
 from rscount.cli import options
-from rscount.cli.printing import describe_scores, print_facts, print_json
+from rscount.cli.printing import print_facts, print_json
 from rscount.lengths import describe_seconds
+from rscount.wording import describe_scores
 
 
 @click.command()
@@ -16,10 +17,11 @@ from rscount.lengths import describe_seconds
 @click.option(
     "-o", "--output", default="model.rscount", show_default=True, metavar="FILE", help="The model."
 )
+@click.option("--from", "start", metavar="FILE|NAME", help="Fine-tune this model.")
 @click.option(
     "--object-size",
     type=options.LENGTH,
-    help="A typical object's side, such as 8m or 60px, for point labels on large objects.",
+    help="A typical object's side, such as 8m or 60px.  [default: from the labels and imagery]",
 )
 @click.option(
     "--preset",
@@ -35,9 +37,7 @@ from rscount.lengths import describe_seconds
 @click.option(
     "--pretrained-file", metavar="FILE", help="The teacher's ImageNet weights, as safetensors."
 )
-@click.option(
-    "--no-pretrained", is_flag=True, help="Start the paper's teacher from random weights."
-)
+@click.option("--no-pretrained", is_flag=True, help="Start from random weights.")
 @click.option(
     "--seed",
     type=click.IntRange(0, 2**32 - 1),
@@ -46,6 +46,7 @@ from rscount.lengths import describe_seconds
 @click.option(
     "--device", default="auto", show_default=True, metavar="auto|cpu|cuda", help="Where to train."
 )
+@click.option("--report", metavar="FILE.html", help="Write a page of curves and sample crops.")
 @options.resume
 @options.overwrite
 @options.reporting
@@ -63,6 +64,7 @@ def train(as_json: bool, no_pretrained: bool, classes: tuple[str, ...], **argume
             "Counts": ", ".join(card.classes),
             "Scores": describe_scores(card.metrics),
             "Trained": f"{card.training['steps']:,} steps",
+            "Report": arguments["report"],
             "Time": describe_seconds(result.seconds),
         }
     )

@@ -1,5 +1,6 @@
 """The one loop from imagery to each block's points, for prediction, evaluation and training."""
 
+import math
 from collections import deque
 from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,11 +13,12 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from rscount import limits
+from rscount.architecture import GRID
 from rscount.counting.decoding import FOUND, Found, decode
-from rscount.counting.runtime import Runtime
+from rscount.counting.runtime import MapPair, Runtime
 from rscount.counting.tiler import DEFAULT_TILE_SIZE, Block, Tiler
 from rscount.errors import SettingError
-from rscount.imagery.pixels import Mask, Pixels, Rect
+from rscount.imagery.pixels import Bytes, Mask, Pixels, Rect
 from rscount.imagery.shapes import rasterise
 from rscount.imagery.view import PixelSource, Sight
 from rscount.model import Card
@@ -104,10 +106,8 @@ class Engine:
         if ground is not None and not ground.any():
             return BlockResult(block.number, block.own, np.empty(0, FOUND), ground)
 
-        spare = [(0, -side % self.card.architecture.stride) for side in data.shape[1:]]
-        padded = np.pad(data, [(0, 0), *spare]) if np.any(spare) else data
         found = decode(
-            *self.runtime(padded),
+            *self._maps(data, block.window, extent),
             block,
             extent,
             np.array(self.thresholds, np.float32),
@@ -120,6 +120,20 @@ class Engine:
         if region is not None:
             found = found[shapely.intersects_xy(region, found["xy"])]
         return BlockResult(block.number, block.own, found, None if np.all(ground) else ground)
+
+    def _maps(self, data: Bytes, window: Rect, extent: Rect) -> MapPair:
+        """The window's maps. Past the scene's edges the network sees black, as in training."""
+        left, top, right, bottom = np.equal(window, extent) * self.card.rim
+        stride, (height, width) = self.card.architecture.stride, data.shape[1:]
+        padding = (0, 0), (top, bottom + -height % stride), (left, right + -width % stride)
+        if not np.any(padding):
+            return self.runtime(data)
+        scores, offsets = self.runtime(np.pad(data, padding))
+        rows, cols = (
+            slice(start // GRID, math.ceil((start + side) / GRID))
+            for start, side in ((top, height), (left, width))
+        )
+        return scores[:, rows, cols], offsets[:, rows, cols]
 
 
 def _region_in(region: BaseGeometry | None, window: Rect) -> BaseGeometry | None:

@@ -10,10 +10,11 @@ from contextlib import closing
 from pathlib import Path
 
 import rscount
-from rscount.counting.engine import Engine, Job, sight_of, thresholds_for
+from rscount.counting.engine import Engine, Job, thresholds_for
 from rscount.counting.mosaic import Mosaic, Overlap
 from rscount.counting.results import Prediction, tally_scenes
 from rscount.counting.runtime import available_cores, cpu_runtime
+from rscount.counting.scaling import view_scenes
 from rscount.counting.spool import Spool
 from rscount.counting.tiler import DEFAULT_TILE_SIZE
 from rscount.errors import ConnectionLostError, OutputError, SceneError, SettingError, reason
@@ -111,15 +112,15 @@ def _open_views(
     scale: float | None,
 ) -> list[View]:
     """Every scene is checked before any is counted."""
-    views = []
+    opened = []
     for source in find_scenes([scenes] if isinstance(scenes, str | os.PathLike) else scenes):
         with Scene(source, gsd) as scene:
-            views.append(View(scene, sight_of(model.card), bands, scale))
-    if not views:
+            opened.append(scene)
+    if not opened:
         raise SceneError("There is no scene to count. Name a raster, a folder or a URL.")
-    if gsd is not None and all(view.scene.georeference.crs for view in views):
+    if gsd is not None and all(scene.georeference.crs for scene in opened):
         log.warning("--gsd is ignored, since the georeference gives the pixel size; see --scale.")
-    return views
+    return view_scenes(opened, model, bands, scale)
 
 
 def _count_blocks(

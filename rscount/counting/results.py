@@ -29,6 +29,8 @@ class SceneCount:
     pixel_size: tuple[float, float] | None
     scale: tuple[float, float]
     """How the scene was resized for the model, across and down."""
+    scale_is_found: bool
+    """Whether that was worked out from the imagery, for want of two pixel sizes to compare."""
     coordinates: str
     """`map`, `map, no CRS` or `pixels`."""
 
@@ -92,6 +94,7 @@ def tally_scenes(mosaic: Mosaic, spool: Spool, model: Model) -> tuple[PointTable
                 bands=view.bands,
                 pixel_size=raster.pixel_size,
                 scale=(float(view.scale[0]), float(view.scale[1])),
+                scale_is_found=view.scale_is_found,
                 coordinates="map"
                 if raster.crs
                 else "pixels"

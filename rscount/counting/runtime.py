@@ -38,6 +38,7 @@ _OPERATIONS = frozenset({
     "Parameter", "Result", "Constant", "Convert", "ConvertLike", "Convolution", "Add", "Subtract",
     "Multiply", "Divide", "Relu", "Sigmoid", "Softmax", "MaxPool", "Interpolate", "DepthToSpace",
     "FakeQuantize", "Slice", "Reshape", "ShapeOf", "Concat", "Broadcast", "Identity",
+    "ReduceMean", "Squeeze", "Unsqueeze",
 })  # fmt: skip
 _VALUES_A_PIXEL, _VALUES_A_LAYER = 128, 2**23
 """Twice and more what the largest recipe needs, for a feature map and for weights."""
@@ -65,13 +66,18 @@ class CpuRuntime:
         self._idle: SimpleQueue[Any] = SimpleQueue()
 
     def __call__(self, pixels: Bytes) -> MapPair:
+        maps = self.outputs(pixels)
+        return maps["scores"][0], maps["offsets"][0]
+
+    def outputs(self, pixels: Bytes) -> Any:
+        """All of the graph's outputs, by name."""
         try:
             request = self._idle.get_nowait()
         except Empty:
             request = self._compiled.create_infer_request()
         maps = request.infer(np.ascontiguousarray(pixels[None]), share_inputs=True)
         self._idle.put(request)
-        return maps["scores"][0], maps["offsets"][0]
+        return maps
 
 
 @lru_cache(maxsize=2)
@@ -93,7 +99,7 @@ def cpu_runtime(model: Model, threads: int, precision: Precision = "int8") -> Cp
     return cpu_runtime(model, threads, "float")
 
 
-def _check_error(runtime: Runtime, model: Model, precision: Precision) -> float:
+def _check_error(runtime: CpuRuntime, model: Model, precision: Precision) -> float:
     check = safetensors.numpy.load(model.part("check"))
     pixels, expected = check["pixels"], check[precision]
     if pixels.shape[0] != len(model.card.bands):
@@ -102,6 +108,8 @@ def _check_error(runtime: Runtime, model: Model, precision: Precision) -> float:
     cells = pixels.shape[1] // GRID, pixels.shape[2] // GRID
     if scores.shape != (len(model.card.classes), *cells) or offsets.shape != (2, *cells):
         raise ValueError("it does not give the classes on its card")
+    if precision == "float" and model.card.ruler_window:
+        runtime.outputs(pixels)["zoom"].item()
     errors = [
         np.sqrt(np.mean((got - want) ** 2)) / (want.std() + 0.01)
         for got, want in ((scores, expected[:-2]), (offsets, expected[-2:]))

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from rscount import limits
-from rscount.datasets.folder import class_key, class_name
+from rscount.datasets.folder import class_group, class_key, class_name
 from rscount.datasets.types import UNNAMED, LabelledImage
 from rscount.errors import LabelError
 
@@ -15,27 +15,41 @@ from rscount.errors import LabelError
 def choose_classes(
     images: list[LabelledImage], wanted: Sequence[str]
 ) -> tuple[list[LabelledImage], tuple[str, ...]]:
-    """Spellings that differ in case, spaces or dashes are one class, under the commonest."""
+    """Spellings that differ in case, spaces or dashes are one class, under the commonest.
+
+    A wanted class is a name, or `name=a,b` for several classes counted as one.
+    """
     uses = Counter(name for image in images for name in image.objects.classes.tolist())
     spelling = {class_key(name): class_name(name) for name, _ in reversed(uses.most_common())}
-    if len(wanted) == 1 and list(spelling) == [UNNAMED]:
-        spelling[class_key(wanted[0])] = wanted[0]  # The labels have no class, so --class names it.
     keys = {name: class_key(name) for name in uses}
-    if len(spelling) == 2 and UNNAMED in spelling:  # Beside one class, a blank means that class.
+    if len(wanted) == 1 and list(spelling) == [UNNAMED]:  # With no class, --class names it.
+        spelling, keys = (
+            {class_key(wanted[0]): wanted[0]},
+            dict.fromkeys(uses, class_key(wanted[0])),
+        )
+    elif len(spelling) == 2 and UNNAMED in spelling:  # Beside one class, a blank means that class.
         del spelling[UNNAMED]
         keys = dict.fromkeys(uses, *spelling)
-    for name in wanted:
-        if class_key(name) not in spelling:
-            known = list_names(list(spelling.values()))
-            raise LabelError(f"The labels have no class {name!r}. Pick from: {known}.")
-    chosen = {key: spelling[key] for key in map(class_key, wanted or sorted(spelling))}
-    if len(chosen) > limits.CLASSES:
+    chosen: dict[str, str] = {}
+    for text in wanted or sorted(spelling):
+        key = class_key(text)
+        name, members = (spelling[key], [text]) if key in spelling else class_group(text)
+        for member in members:
+            if class_key(member) not in spelling:
+                known = list_names(list(spelling.values()))
+                raise LabelError(f"The labels have no class {member!r}. Pick from: {known}.")
+            if chosen.setdefault(class_key(member), name) != name:
+                raise LabelError(
+                    f"The class {member!r} is asked for twice. Keep it in one --class."
+                )
+    classes = tuple(dict.fromkeys(chosen.values()))
+    if len(classes) > limits.CLASSES:
         raise LabelError(
-            f"The labels have {len(chosen):,} classes; the limit is {limits.CLASSES}. Pick some "
+            f"The labels have {len(classes):,} classes; the limit is {limits.CLASSES}. Pick some "
             "with --class, or remove the class field if it holds names or ids."
         )
     renamed = {name: chosen.get(key, "") for name, key in keys.items()}
-    return [rename_classes(image, renamed) for image in images], tuple(chosen.values())
+    return [rename_classes(image, renamed) for image in images], classes
 
 
 def rename_classes(image: LabelledImage, renamed: dict[str, str]) -> LabelledImage:

@@ -44,6 +44,12 @@ def class_key(name: str) -> str:
     return re.sub(r"[ _]", "-", class_name(name).casefold())
 
 
+def class_group(text: str) -> tuple[str, list[str]]:
+    """The name and the members of `vehicle=car,bus`. Any other text is a class of its own."""
+    name, _, members = text.partition("=")
+    return (class_name(name), members.split(",")) if name and members else (text, [text])
+
+
 def read_text(path: Path) -> str:
     check_label_file(path)
     try:
@@ -75,7 +81,7 @@ class Folder:
                 f"{data} does not exist. Give a folder of labelled imagery, or a raster."
             )
         self.root = data if data.is_dir() else data.parent
-        self.wanted = [class_key(name) for name in classes]
+        self.wanted = [class_key(member) for text in classes for member in class_group(text)[1]]
         self._gsd = gsd
         self._scenes: dict[Path, Scene] = {}
         if data.is_dir():

@@ -73,6 +73,11 @@ class Pixels(NamedTuple):
         return Pixels(self.data[:, rows, cols].copy(), kept)
 
 
+def as_rgb(data: Bytes) -> Bytes:
+    """The first three bands as rows × columns × 3, to be looked at."""
+    return np.resize(data, (3, *data.shape[1:])).transpose(1, 2, 0).copy()
+
+
 def resize(
     band: Bytes,
     width: int,

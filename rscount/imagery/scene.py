@@ -147,7 +147,8 @@ class Scene:
             "BLOCK_OFFSET_0_1", "TIFF", bidx=1
         )
         if self.is_striped and is_seekable and dataset.block_shapes[0][0] <= _LOW_STRIP:
-            return rasterio.Env(GDAL_CACHEMAX=_STRIP_CACHE_BYTES)
+            limit: AbstractContextManager[object] = rasterio.Env(GDAL_CACHEMAX=_STRIP_CACHE_BYTES)
+            return limit
         return nullcontext()
 
     def has_white_corner(self) -> bool:

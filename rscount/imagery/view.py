@@ -54,8 +54,11 @@ class View:
         sight: Sight,
         bands: Sequence[int] | None = None,
         scale: float | None = None,
+        *,
+        is_found: bool = False,
     ) -> None:
-        self.scene = scene
+        """`is_found` says that `scale` was worked out from the imagery."""
+        self.scene, self.scale_is_found = scene, is_found
         self.bands = scene.bands.select(sight.bands, bands)
         self._levels = sight.levels
         across, down = (scale, scale) if scale else _scale_for(scene, sight)

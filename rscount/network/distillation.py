@@ -1,6 +1,6 @@
-"""What the student learns from the teacher's feature groups.
+"""What the student learns from the teacher.
 
-Every function takes the student's adapted groups and the teacher's, shallowest first.
+Groups are the student's adapted ones and the teacher's, shallowest first.
 """
 
 from collections.abc import Callable
@@ -26,6 +26,11 @@ def relation_loss(kind: str, student: Groups, teacher: Groups) -> Tensor:
     relate, measure = _RELATION_MEASURES[kind]
     pairs = zip(relate(student), relate([group.detach() for group in teacher]), strict=True)
     return sum((measure(s, t) for s, t in pairs), student[0].new_zeros(()))
+
+
+def score_loss(student: Tensor, teacher: Tensor) -> Tensor:
+    """How far the student's score maps are from the teacher's."""
+    return functional.binary_cross_entropy(student, teacher.detach())
 
 
 def relation_matrices(groups: Groups, *, scaled: bool = False) -> list[Tensor]:

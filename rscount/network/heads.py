@@ -51,6 +51,10 @@ class PeakHead(nn.Module):
     def scores(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
 
+    def class_outputs(self, classes: list[int]) -> tuple[str, list[int]]:
+        """The layer that depends on the classes, and its outputs that a head of these keeps."""
+        return "out", [*classes, self.classes, self.classes + 1]
+
 
 class ProposalHead(nn.Module):
     """P2PNet's classification and regression heads on the deepest group."""
@@ -75,3 +79,9 @@ class ProposalHead(nn.Module):
 
     def scores(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)[:, 1 : self.classes + 1]
+
+    def class_outputs(self, classes: list[int]) -> tuple[str, list[int]]:
+        anchors = self.anchors_a_side**2
+        planes = [0, *(number + 1 for number in classes)]
+        outputs = [plane * anchors + anchor for plane in planes for anchor in range(anchors)]
+        return f"classify.{len(self.classify) - 2}", outputs

@@ -35,6 +35,7 @@ class SharedModule(nn.Module):
         first = self.first
         self.border = first.conv.kernel_size[0] // 2
         first.conv.padding = (0, 0)
+        self._is_one_unit_and_a_pool = words[1:] == ("pool",)
 
     @property
     def first(self) -> ConvUnit:
@@ -43,11 +44,30 @@ class SharedModule(nn.Module):
         return unit
 
     def forward(self, pixels: Tensor) -> Tensor:
+        if self.training and self._is_one_unit_and_a_pool:
+            return self._pool_first(pixels)
         # Padding before normalising makes the outside black, as nodata is. Export can then fold
         # the normalisation into the first convolution and feed it bytes.
         padded = functional.pad(pixels, (self.border,) * 4)
         features: Tensor = self.layers((padded - self.mean) / self.spread)
         return features
+
+    def _pool_first(self, pixels: Tensor) -> Tensor:
+        """The same layers with the norm and the ReLU on a quarter of the values.
+
+        Pooling commutes with them while no gain is negative, which `keep_monotonic` sees to.
+        """
+        conv, norm = self.first.conv, self.first.norm
+        assert norm is not None
+        kernel = conv.weight / self.spread
+        bias = -(kernel * self.mean).sum((1, 2, 3))
+        x = functional.conv2d(pixels, kernel, bias, conv.stride, self.border)
+        features: Tensor = norm(self.layers[1](x))
+        return features.relu_()
+
+    def keep_monotonic(self) -> None:
+        if self._is_one_unit_and_a_pool and self.first.norm is not None:
+            self.first.norm.weight.data.clamp_(min=0)
 
 
 class BranchModule(nn.Module):
@@ -84,10 +104,30 @@ class Counter(nn.Module):
         self.shared = shared
         self.branch = branch
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         """Scores and offsets for B×C×H×W pixels."""
         maps = self.branch(self.shared(pixels)).maps
         return self.branch.head.scores(maps.logits), maps.offsets
+
+
+class RuledCounter(Counter):
+    """A counter that also says how zoomed its pixels are, by a linear reading of its groups."""
+
+    def __init__(self, counter: Counter, slopes: Tensor, intercept: float) -> None:
+        super().__init__(counter.shared, counter.branch)
+        self.readers = nn.ModuleList()
+        for own in torch.split(slopes, counter.branch.widths):
+            reader = ConvUnit(len(own), 1, 1, norm=False, relu=False)
+            share = torch.tensor([intercept / len(counter.branch.widths)])
+            reader.conv.load_state_dict({"weight": own.view(1, -1, 1, 1), "bias": share})
+            self.readers.append(reader)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        groups, maps = self.branch(self.shared(pixels))
+        zoom, *others = (
+            read(group.mean((2, 3), True)) for read, group in zip(self.readers, groups, strict=True)
+        )
+        return self.branch.head.scores(maps.logits), maps.offsets, sum(others, zoom)
 
 
 class OnKLNet(nn.Module):

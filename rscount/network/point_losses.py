@@ -15,12 +15,13 @@ from rscount.network.heads import Maps
 BACKGROUND_WEIGHT = 0.5
 LOCATION_WEIGHT = 2e-4
 DISTANCE_COST = 0.05
+_SIGMA_OF_SIDE, _OWN_SIGMAS = 1 / 6, (2.0, 5.5)
 
 
 @dataclass(frozen=True)
 class Targets:
     points: list[NDArray[np.float32]]
-    """For each crop, N×3: x and y in its pixels, and the class."""
+    """For each crop, N×4: x and y in its pixels, the class, and the side or 0."""
     known: Tensor
     """B×h×w: 1 on cells whose labels are complete, 0 on those that must teach nothing."""
 
@@ -60,7 +61,10 @@ def proposal_loss(maps: Maps, targets: Targets) -> Tensor:
 
 
 def peak_loss(maps: Maps, targets: Targets, sigma: float) -> Tensor:
-    """Scores against a Gaussian on each point, and offsets to the nearest point around it."""
+    """Scores against a Gaussian on each point, and offsets to the nearest point around it.
+
+    `sigma` is for objects of unknown size. The middle of a large one is less certain.
+    """
     logits, offsets = maps.logits.float(), maps.offsets.float()
     heat, shifts = (
         torch.from_numpy(target).to(logits.device)
@@ -79,8 +83,9 @@ def _peak_targets(
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     batch, _, height, width = shape
     crop_of = np.repeat(np.arange(batch), [len(crop) for crop in points])
-    x, y, classes = np.vstack(points).T[:, :, None, None]
-    reach = int(np.ceil(3 * sigma / GRID))
+    x, y, classes, sides = np.vstack(points).T[:, :, None, None]
+    sigmas = np.where(sides > 0, (sides * _SIGMA_OF_SIDE).clip(*_OWN_SIGMAS), sigma)
+    reach = int(np.ceil(3 * sigmas.max(initial=1) / GRID))
     steps = np.arange(-reach, reach + 1)
     crop, label, row, col = np.broadcast_arrays(
         crop_of[:, None, None],
@@ -90,8 +95,8 @@ def _peak_targets(
     )
     dx, dy = x - (col + 0.5) * GRID, y - (row + 0.5) * GRID
     inside = (row >= 0) & (row < height) & (col >= 0) & (col < width)
+    value = np.exp(-(dx**2 + dy**2) / (2 * sigmas**2)).astype(np.float32)[inside]
     crop, label, row, col, dx, dy = (a[inside] for a in (crop, label, row, col, dx, dy))
-    value = np.exp(-(dx**2 + dy**2) / (2 * sigma**2)).astype(np.float32)
 
     heat = np.zeros(shape, np.float32)
     np.maximum.at(heat, (crop, label, row, col), value)

@@ -7,13 +7,13 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from rscount.datasets.types import LabelledImage
-from rscount.imagery.pixels import Floats, Rect
+from rscount.imagery.pixels import Floats, Rect, as_rgb
 from rscount.imagery.shapes import rasterise
 from rscount.imagery.view import View
+from rscount.palette import class_colour
 
 _ACROSS, _DOWN = 4, 3
 _CROP, _ZOOM, _GAP, _CAPTION = 192, 2, 6, 18
-_COLOURS = ("#ffd400", "#00e5ff", "#ff4fd8", "#ff7a1a", "#7dff4f", "#ffffff", "#9d8cff", "#ff3b3b")
 
 
 def draw_samples(
@@ -29,7 +29,7 @@ def draw_samples(
     sheet = Image.new("RGB", (_ACROSS * width + _GAP, _DOWN * height + _CAPTION + _GAP), "#202020")
     pen, left = ImageDraw.Draw(sheet), float(_GAP)
     for number, name in enumerate(classes):
-        pen.text((left, 3), f"o {name}", _COLOURS[number % len(_COLOURS)])
+        pen.text((left, 3), f"o {name}", class_colour(number))
         left += pen.textlength(f"o {name}".replace("\n", " ")) + 3 * _GAP
     for place, turn in enumerate(turns):
         image, view = shown[turn], view_of(shown[turn])
@@ -47,7 +47,7 @@ def _crop(image: LabelledImage, view: View, centre: Floats, classes: Sequence[st
     left, top = (centre - _CROP / 2).clip(0, spare).astype(int).tolist()
     rect = Rect(left, top, left + _CROP, top + _CROP).clipped(view.extent)
     [(data, _)] = view.read_windows([rect])
-    rgb = np.resize(data, (3, *data.shape[1:])).transpose(1, 2, 0).copy()
+    rgb = as_rgb(data)
     if (region := view.shape_from_scene(image.region)) is not None:
         rgb[~rasterise(region, rect)] //= 3
     crop = Image.fromarray(rgb).resize((rect.width * _ZOOM, rect.height * _ZOOM))
@@ -55,5 +55,5 @@ def _crop(image: LabelledImage, view: View, centre: Floats, classes: Sequence[st
     xy = (view.from_scene(image.objects.xy) - (left, top)) * _ZOOM
     near = ((xy >= 0) & (xy <= crop.size)).all(1)
     for point, number in zip(xy[near], image.objects.class_numbers(classes)[near], strict=True):
-        pen.circle(tuple(point), 5, outline=_COLOURS[number % len(_COLOURS)], width=2)
+        pen.circle(tuple(point), 5, outline=class_colour(number), width=2)
     return crop

@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -158,6 +158,15 @@ class Workspace:
                     if not source.exists():
                         os.replace(target, source)
             raise
+
+
+def claim(outputs: Sequence[Path | None], *, overwrite: bool) -> list[Workspace]:
+    """A workspace for each output of one run."""
+    named = [output.resolve() for output in outputs if output is not None]
+    for output in named:
+        if named.count(output) > 1:
+            raise OutputError(f"Two outputs are both called {output.name}. Rename one.")
+    return [Workspace(output, overwrite=overwrite) for output in outputs]
 
 
 def write_whole(output: Path, write: Callable[[Path], object], *, overwrite: bool) -> None:

@@ -2,8 +2,10 @@
 
 import json
 import logging
+import os
 import time as clock
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,14 +13,17 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from rscount.datasets.classes import rename_classes
 from rscount.datasets.loading import Data, DataOptions, load_dataset
-from rscount.datasets.types import Dataset
+from rscount.datasets.types import UNNAMED, Dataset
 from rscount.errors import LabelError, MissingExtraError, OutputError, SettingError
 from rscount.imagery.files import PathLike, display_name, gdal_settings
 from rscount.layers import Aoi
-from rscount.model import DEFAULT_FILE, Model
-from rscount.outputs.workspace import Workspace
-from rscount.training.recipe import make_recipe
+from rscount.model import DEFAULT_FILE, Model, load_model, starting_model
+from rscount.outputs.workspace import claim, write_whole
+from rscount.pages.rendering import check_page_name
+from rscount.pages.training import write_training_report
+from rscount.training.recipe import Recipe, make_recipe
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +63,7 @@ def train(
     aoi: Aoi | None = None,
     gsd: float | None = None,
     config: PathLike | None = None,
+    report: PathLike | None = None,
     device: str = "auto",
     resume: bool = False,
     overwrite: bool = False,
@@ -66,19 +72,27 @@ def train(
 ) -> Training:
     """Train a counter on labelled imagery, and write it to `output`.
 
-    `settings` are those of a recipe, such as `preset`, `classes`, `bands`, `time` or `steps`.
-    They take precedence over the TOML file `config`.
+    `settings` are those of a recipe, such as `preset`, `classes`, `bands`, `time` or `steps`;
+    `start` is `--from`. They take precedence over the TOML file `config`.
     """
     started, path = clock.perf_counter(), Path(output)
     if not all(map(find_spec, ("torch", "onnx"))):
         raise MissingExtraError(
             f"Training needs the train extra. Install it with: {_install_command()}"
         )
-    recipe = make_recipe(config, **settings)
-    workspace = Workspace(path, overwrite=overwrite)
+    recipe, start = _recipe_and_start(config, settings)
+    page = None if report is None else Path(report)
+    if page is not None:
+        check_page_name(page)
+    workspace, _ = outputs = claim([path, page], overwrite=overwrite)
     with gdal_settings():
         dataset = load_dataset(data, DataOptions(labels, aoi, recipe.classes, gsd))
-        workspace.check([*dataset.files, config, recipe.pretrained_file])
+        if start and recipe.start:
+            dataset = _in_classes_of(start, dataset)
+        for each in outputs:
+            each.check(
+                [*dataset.files, config, recipe.pretrained_file, start.path if start else None]
+            )
         _refuse_unusable(dataset)
         _announce(dataset)
 
@@ -87,15 +101,48 @@ def train(
 
         processor, resumable = choose_device(device), (KeyboardInterrupt, OutputError, SettingError)
         with workspace.open(resume=resume, keep_on=resumable):
-            archive = train_model(dataset, recipe, workspace, processor, progress=progress)
+            archive, tried = train_model(
+                dataset, recipe, start, workspace, processor, progress=progress
+            )
             workspace.publish(lambda staged: staged.write_bytes(archive))
-    model = Model.from_bytes(archive, str(path), path)
+        model = Model.from_bytes(archive, str(path), path)
+        if page is not None:
+            write = partial(
+                write_training_report, model=model, views=tried.views, trials=tried.trials
+            )
+            write_whole(page, write, overwrite=overwrite)
     if model.card.metrics["f1"] < _POOR_F:
         log.warning(
             "The model matches few validation labels. Train for longer, give --object-size for "
             "large objects, and see with `rscount info --samples` that every object is labelled."
         )
     return Training(model, path, clock.perf_counter() - started)
+
+
+def _recipe_and_start(
+    config: PathLike | None, settings: dict[str, Any]
+) -> tuple[Recipe, Model | None]:
+    if settings.get("start") is not None:
+        settings = settings | {"start": os.fspath(settings["start"])}
+    recipe = make_recipe(config, **settings)
+    if recipe.start is None:
+        return recipe, starting_model() if recipe.backbone == "fast" and recipe.pretrained else None
+    start = load_model(recipe.start)
+    layers = start.card.architecture
+    preset = "fast" if layers.heads == "peaks" else "paper"
+    mode = "teacher-only" if layers.counter == "teacher" else "online"
+    recipe = make_recipe(config, {"preset": preset, "mode": mode}, **settings)
+    if recipe.preset != preset:
+        raise SettingError(f"{start.name} is a model of the {preset} preset. Leave out --preset.")
+    return recipe, start
+
+
+def _in_classes_of(start: Model, dataset: Dataset) -> Dataset:
+    """Labels with no class, for a model of one class, are of that class."""
+    if dataset.classes != (UNNAMED,) or len(start.card.classes) > 1:
+        return dataset
+    images = [rename_classes(image, {UNNAMED: start.card.classes[0]}) for image in dataset.images]
+    return replace(dataset, images=images, classes=start.card.classes)
 
 
 def _refuse_unusable(dataset: Dataset) -> None:

@@ -1,62 +1,83 @@
 """What real scenes do to pixels, done to training crops so that the count holds steady."""
 
 import io
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageFilter
 
-from rscount.imagery.pixels import FILTER, Bytes, resize
+from rscount.imagery.pixels import FILTER, Bytes
 
 Points = NDArray[np.float32]
+"""N×4: x, y, class, and side (0 where it is unknown)."""
 
 _PLAIN_MODES = {3: "RGB", 4: "CMYK"}
 """Pillow modes that treat every plane alike; RGBA would weigh by the fourth."""
-_UPRIGHT_SHARE = 0.5
-"""Shadows fall one way in most imagery, and that is worth learning."""
-_JPEG_SHARE = 0.2
-_COARSE_SHARE = 0.08
-_GREY_SHARE = 0.03
-_RIM_SHARE = 0.06
+_AIRLIGHT = 190
 
 
-def resize_planes(crop: Bytes, side: int) -> Bytes:
-    if len(crop) == side:
-        return crop
-    if crop.shape[2] in _PLAIN_MODES:  # One pass over all the planes.
-        image = Image.frombytes(_PLAIN_MODES[crop.shape[2]], crop.shape[:2], crop.tobytes())
-        return np.array(image.resize((side, side), FILTER))
-    return np.stack([resize(plane, side, side) for plane in crop.transpose(2, 0, 1)], -1)
+class Harm(NamedTuple):
+    """The share of crops that each fault is done to."""
+
+    haze: float = 0.06
+    coarse: float = 0.04
+    blur: float = 0.03
+    grey: float = 0.015
+    rim: float = 0.03
+    jpeg: float = 0.12
 
 
-def flip(crop: Bytes, points: Points, rng: Generator, *, turns: bool) -> tuple[Bytes, Points]:
-    """A random mirror image; with `turns`, any of the square's eight symmetries."""
-    if turns and rng.random() < _UPRIGHT_SHARE:
-        return crop, points
-    side, points = len(crop), points.copy()
-    across, down, diagonal = rng.random(3) < (0.5, 0.5 * turns, 0.5 * turns)
-    if across:
-        crop, points[:, 0] = crop[:, ::-1], side - points[:, 0]
-    if down:
-        crop, points[:, 1] = crop[::-1], side - points[:, 1]
-    if diagonal:
-        crop, points = crop.transpose(1, 0, 2), points[:, [1, 0, 2]]
-    return crop, points
+USUAL = Harm()
+HARSH = Harm(haze=0.2, coarse=0.15, blur=0.1, grey=0, rim=0, jpeg=0.6)
+"""For the second view of a crop, which must show all the same ground."""
 
 
-def degrade(pixels: Bytes, points: Points, rng: Generator) -> tuple[Bytes, Points]:
-    """Exposure, colour, coarser imagery, compression and nodata rims, on rows × columns × bands."""
+def zoom(crop: Bytes, points: Points, side: int) -> tuple[Bytes, Points]:
+    factor = side / len(crop)
+    return _resized(crop, side), points * np.array([factor, factor, 1, factor], np.float32)
+
+
+def turn(crop: Bytes, points: Points, side: int, span: float, angle: float) -> tuple[Bytes, Points]:
+    """The middle `span` pixels of a larger crop, turned by `angle` and resized to `side`."""
+    cos, sin = span / side * np.cos(angle), span / side * np.sin(angle)
+    to_source = np.array([[cos, -sin], [sin, cos]])
+    shift = len(crop) / 2 - to_source.sum(1) * side / 2
+    how = (side, side), Image.Transform.AFFINE, np.column_stack([to_source, shift]).ravel().tolist()
+    points = points.copy()
+    points[:, :2] = (points[:, :2] - shift) @ np.linalg.inv(to_source).T
+    points[:, 3] *= side / span
+    return _through_pillow(crop, lambda i: i.transform(*how, Image.Resampling.BILINEAR)), points
+
+
+def mirror(crop: Bytes, points: Points, axis: int) -> tuple[Bytes, Points]:
+    """Reverse x (axis 0) or y (axis 1)."""
+    points = points.copy()
+    points[:, axis] = len(crop) - points[:, axis]
+    return np.flip(crop, 1 - axis), points
+
+
+def transpose(crop: Bytes, points: Points) -> tuple[Bytes, Points]:
+    return crop.transpose(1, 0, 2), points[:, [1, 0, 2, 3]]
+
+
+def degrade(pixels: Bytes, points: Points, harm: Harm, rng: Generator) -> tuple[Bytes, Points]:
+    """Another exposure and colour, and some of the faults, on rows × columns × bands."""
     side, _, bands = pixels.shape
-    coarse, grey, rim, jpeg = rng.random(4) < (_COARSE_SHARE, _GREY_SHARE, _RIM_SHARE, _JPEG_SHARE)
+    haze, coarse, blur, grey, rim, jpeg = rng.random(len(harm)) < harm
     gains = np.exp(rng.normal(0, 0.12) + rng.normal(0, 0.03, bands))
-    tables = (
-        (np.arange(256) * gains[:, None] + rng.normal(0, 8) + 0.5).clip(0, 255).astype(np.uint8)
-    )
+    levels = np.arange(256) * gains[:, None] + rng.normal(0, 8)
+    if haze:
+        levels += rng.uniform(0.05, 0.35) * (_AIRLIGHT - levels)
+    tables = (levels + 0.5).clip(0, 255).astype(np.uint8)
     tables[:, 0] = 0  # Nodata stays black.
     pixels = np.stack([table.take(pixels[..., band]) for band, table in enumerate(tables)], -1)
     if coarse:
-        pixels = resize_planes(resize_planes(pixels, int(side * rng.uniform(0.5, 0.85))), side)
+        pixels = _resized(_resized(pixels, int(side * rng.uniform(0.45, 0.85))), side)
+    if blur:
+        pixels = blurred(pixels, rng.uniform(0.4, 1))
     if grey and bands == 3:
         pixels[:] = np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
     if rim:
@@ -66,6 +87,24 @@ def degrade(pixels: Bytes, points: Points, rng: Generator) -> tuple[Bytes, Point
         Image.fromarray(pixels[..., :3]).save(compressed, "JPEG", quality=int(rng.integers(60, 96)))
         pixels[..., :3] = np.asarray(Image.open(compressed))
     return pixels, points
+
+
+def blurred(crop: Bytes, sigma: float) -> Bytes:
+    return _through_pillow(crop, lambda image: image.filter(ImageFilter.GaussianBlur(sigma)))
+
+
+def _resized(crop: Bytes, side: int) -> Bytes:
+    if len(crop) == side:
+        return crop
+    return _through_pillow(crop, lambda image: image.resize((side, side), FILTER))
+
+
+def _through_pillow(crop: Bytes, change: Callable[[Image.Image], Image.Image]) -> Bytes:
+    if crop.shape[2] in _PLAIN_MODES:  # One pass over all the planes.
+        image = Image.frombytes(_PLAIN_MODES[crop.shape[2]], crop.shape[:2], crop.tobytes())
+        return np.array(change(image))
+    planes = (change(Image.fromarray(plane)) for plane in crop.transpose(2, 0, 1))
+    return np.stack([np.asarray(plane) for plane in planes], -1)
 
 
 def _blacken_a_side(pixels: Bytes, points: Points, rng: Generator) -> Points:

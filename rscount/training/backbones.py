@@ -1,7 +1,5 @@
 """The layers that each backbone of a recipe stands for."""
 
-from dataclasses import replace
-
 from rscount.architecture import Architecture, Branch, Layer
 from rscount.training.recipe import Recipe
 
@@ -41,19 +39,15 @@ _PAPER = {
 
 
 def architecture_for(recipe: Recipe) -> Architecture:
-    architecture = _FAST
-    if recipe.backbone != "fast":
-        shared, groups = _PAPER[recipe.backbone]
-        narrow = tuple(
-            tuple(word for wide in group for word in _student_layers(wide, recipe))
-            for group in groups
-        )
-        head = round(256 * recipe.student_width)
-        architecture = Architecture(
-            shared, Branch(groups, 256, (256,)), Branch(narrow, 0, (head, head)), "proposals"
-        )
-    return (
-        replace(architecture, counter="teacher") if recipe.mode == "teacher-only" else architecture
+    if recipe.backbone == "fast":
+        return _FAST
+    shared, groups = _PAPER[recipe.backbone]
+    narrow = tuple(
+        tuple(word for wide in group for word in _student_layers(wide, recipe)) for group in groups
+    )
+    head = round(256 * recipe.student_width)
+    return Architecture(
+        shared, Branch(groups, 256, (256,)), Branch(narrow, 0, (head, head)), "proposals"
     )
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 import safetensors.torch
-import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
 from rscount.errors import SettingError, reason
+from rscount.training.places import Place
 from rscount.training.plan import Plan
 
 FORMAT_VERSION = 1
@@ -29,6 +29,8 @@ class Progress:
     history: list[dict[str, float]] = field(default_factory=list)
     best: dict[str, float] | None = None
     scaler: dict[str, Any] = field(default_factory=dict)
+    hard: list[Place] = field(default_factory=list)
+    """Empty crops in which the network lately saw something."""
 
 
 Tensors = dict[str, dict[str, Tensor]]
@@ -82,19 +84,3 @@ class Checkpoint:
                 f"stopped. Put them back, or {again}."
             )
         return cls(path, progress, tensors)
-
-
-def optimiser_tensors(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
-    state = optimiser.state_dict()["state"]
-    return {f"{index}.{name}": value for index, own in state.items() for name, value in own.items()}
-
-
-def restore_optimiser(optimiser: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
-    parameters = optimiser.param_groups[0]["params"]
-    state: dict[int, dict[str, Tensor]] = defaultdict(dict)
-    for key, value in tensors.items():
-        index, name = key.split(".")
-        # The fused kernel walks moments and weights side by side, so their layouts must agree.
-        like = parameters[int(index)]
-        state[int(index)][name] = torch.empty_like(like).copy_(value) if value.ndim else value
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(state)})

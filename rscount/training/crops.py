@@ -1,111 +1,93 @@
-"""Batches of crops. A step's batch depends only on the seed and the step, so a run can resume."""
+"""Batches of crops. Only the seed, the step and the hard places decide one, so a run can resume."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import shapely
 import torch
 from numpy.random import Generator
-from numpy.typing import NDArray
 from torch import Tensor
 
 from rscount.architecture import GRID
-from rscount.imagery.pixels import Bytes, Mask, Rect
+from rscount.imagery.pixels import Bytes, Mask
 from rscount.network.point_losses import Targets
-from rscount.training.augmentation import Points, degrade, flip, resize_planes
+from rscount.training import augmentation
+from rscount.training.augmentation import HARSH, USUAL, Points, degrade
+from rscount.training.places import Place, Places
 from rscount.training.recipe import Recipe
 from rscount.training.store import Piece
 
-_NEAR_AN_OBJECT = 0.25
-"""The share of crops placed on an object, so that sparse scenes still show some."""
 _REACH = 12
 """A point this far outside a crop still raises the scores at its edge."""
+_MANY_OBJECTS = 8000
+_UPRIGHT = {"few objects": 0.25, "many objects": 0.6}
+"""Shadows fall one way in most imagery, which is worth learning; few labels need more variety."""
+_CORNERS = (math.sqrt(2) - 1) / 2
 
 
 class Batch(NamedTuple):
     pixels: Tensor
     """B×C×H×W floats from 0 to 255, channels last in memory."""
     targets: Targets
+    places: Sequence[Place] = ()
+    has_twin: bool = False
+    """Whether the last crop is the first again, transposed and degraded."""
 
 
 class Crops:
-    def __init__(self, pieces: Sequence[Piece], recipe: Recipe) -> None:
+    def __init__(self, pieces: Sequence[Piece], recipe: Recipe, rim: int = 0) -> None:
         self._pieces, self._recipe = pieces, recipe
-        self._areas = np.cumsum([piece.area for piece in pieces])
-        self._objects = np.cumsum([len(piece.points) for piece in pieces])
+        self.places = Places(pieces, recipe, rim)
+        self._is_steady = recipe.augmentation == "steady"
+        are_many = sum(len(piece.points) for piece in pieces) >= _MANY_OBJECTS
+        self._upright = _UPRIGHT["many objects" if are_many else "few objects"]
 
-    @property
-    def steps_an_epoch(self) -> float:
-        recipe = self._recipe
-        if recipe.crops_per_image is None:
-            return float(self._areas[-1]) / (recipe.batch * recipe.crop**2)
-        return len(self._pieces) * recipe.crops_per_image / recipe.batch
-
-    def batch(self, step: int, device: torch.device | str = "cpu") -> Batch:
+    def batch(
+        self, step: int, device: torch.device | str = "cpu", hard: Sequence[Place] = ()
+    ) -> Batch:
         recipe = self._recipe
         rng = np.random.default_rng([recipe.seed, 0, step])
-        numbers = range(step * recipe.batch, (step + 1) * recipe.batch)
-        pixels, known, points = zip(*(self._crop(number, rng) for number in numbers), strict=True)
+        has_twin = self._is_steady and recipe.agreement_weight > 0 and recipe.batch > 1
+        numbers = range(step * recipe.batch, (step + 1) * recipe.batch - has_twin)
+        places = [self.places.draw(number, hard, rng) for number in numbers]
+        views = [self._cut(place, rng) for place in places]
+        harms = [USUAL if self._is_steady else None] * len(views)
+        if has_twin:
+            views.append(augmentation.transpose(*views[0]))
+            harms = [None, *harms[1:], HARSH]
+
+        pixels, known, labels = [], [], []
+        for (crop, points), harm in zip(views, harms, strict=True):
+            bands = crop[..., : self._pieces[0].bands]
+            bands, points = degrade(bands, points, harm, rng) if harm else (bands, points)
+            pixels.append(bands)
+            known.append(self._known(crop))
+            labels.append(points)
         return Batch(
             torch.from_numpy(np.stack(pixels)).to(device).permute(0, 3, 1, 2).float(),
-            Targets(list(points), torch.from_numpy(np.stack(known)).to(device).float()),
+            Targets(labels, torch.from_numpy(np.stack(known)).to(device).float()),
+            places,
+            has_twin,
         )
 
-    def _crop(self, number: int, rng: Generator) -> tuple[Bytes, Mask, Points]:
-        recipe, side = self._recipe, self._recipe.crop
-        piece, rect = (
-            self._by_area(rng) if recipe.crops_per_image is None else self._in_turn(number, rng)
-        )
-        zoom = side / rect.width
-        points = piece.points_in(rect.grown(_REACH)) - np.array(
-            [rect.left, rect.top, 0], np.float32
-        )
-        points[:, :2] *= zoom
-        is_steady = recipe.augmentation == "steady"
-        crop, points = flip(resize_planes(piece.cut(rect), side), points, rng, turns=is_steady)
-        pixels, labelled = crop[..., : piece.bands], np.ones((side // GRID,) * 2, bool)
-        if piece.region is not None:
-            labelled = crop[GRID // 2 :: GRID, GRID // 2 :: GRID, -1] < 128
-        if is_steady:
-            pixels, points = degrade(pixels, points, rng)
-        return pixels, labelled, points
-
-    def _in_turn(self, number: int, rng: Generator) -> tuple[Piece, Rect]:
-        """The paper's way: each epoch takes every image once, zooms it, and cuts several crops."""
-        recipe = self._recipe
-        visit = number // (recipe.crops_per_image or 1)
-        epoch, turn = divmod(visit, len(self._pieces))
-        order = np.random.default_rng([recipe.seed, 1, epoch]).permutation(len(self._pieces))
-        piece = self._pieces[order[turn]]
-        side = round(
-            recipe.crop / np.random.default_rng([recipe.seed, 2, visit]).uniform(*recipe.zoom)
-        )
-        left, top = rng.integers(np.maximum(np.subtract(piece.extent[2:], side), 0) + 1).tolist()
-        return piece, Rect(left, top, left + side, top + side)
-
-    def _by_area(self, rng: Generator) -> tuple[Piece, Rect]:
-        recipe = self._recipe
-        # Half the crops keep their pixels untouched, as most scenes do.
-        zoom = math.exp(rng.uniform(*np.log(recipe.zoom))) if rng.random() < 0.5 else 1
-        side = round(recipe.crop / zoom)
-        if rng.random() < _NEAR_AN_OBJECT and self._objects[-1]:
-            piece = self._pick(self._objects, rng)
-            centre = (
-                piece.points[rng.integers(len(piece.points)), :2] + rng.uniform(-0.4, 0.4, 2) * side
-            )
+    def _cut(self, place: Place, rng: Generator) -> tuple[Bytes, Points]:
+        piece, side, span = self._pieces[place.piece], self._recipe.crop, place.rect.width
+        turned, freely = rng.random(2) > self._upright
+        is_free = self._is_steady and turned and freely
+        rect = place.rect.grown(math.ceil(_CORNERS * span) if is_free else 0)
+        points = piece.points_in(rect.grown(_REACH)) - np.array([*rect[:2], 0, 0], np.float32)
+        if is_free:
+            view = augmentation.turn(piece.cut(rect), points, side, span, rng.random() * math.tau)
         else:
-            piece = self._pick(self._areas, rng)
-            tries = rng.random((1 if piece.region is None else 16, 2)) * piece.extent[2:]
-            centre = tries[
-                0 if piece.region is None else shapely.contains_xy(piece.region, tries).argmax()
-            ]
-        spare = np.maximum(np.subtract(piece.extent[2:], side), 0)
-        left, top = (centre - side / 2).clip(0, spare).astype(int).tolist()
-        return piece, Rect(left, top, left + side, top + side)
+            view = augmentation.zoom(piece.cut(rect), points, side)
+        odds = (0.5 * turned,) * 3 if self._is_steady else (0.5, 0, 0)
+        across, down, diagonal = rng.random(3) < odds
+        view = augmentation.mirror(*view, 0) if across else view
+        view = augmentation.mirror(*view, 1) if down else view
+        return augmentation.transpose(*view) if diagonal else view
 
-    def _pick(self, cumulative: NDArray[np.number], rng: Generator) -> Piece:
-        return self._pieces[
-            int(np.searchsorted(cumulative, rng.random() * cumulative[-1], "right"))
-        ]
+    def _known(self, crop: Bytes) -> Mask:
+        centres = crop[GRID // 2 :: GRID, GRID // 2 :: GRID]
+        has_region = crop.shape[2] > self._pieces[0].bands
+        return centres[..., -1] < 128 if has_region else np.ones(centres.shape[:2], bool)

@@ -29,13 +29,13 @@ def size_of(counter: Counter) -> tuple[int, float]:
     return sum(parameter.numel() for parameter in counter.parameters()), round(gmacs, 3)
 
 
-def export(network: OnKLNet, samples: Iterable[Tensor]) -> dict[Part, bytes]:
+def export(network: OnKLNet, samples: Iterable[Tensor], ruled: Counter | None) -> dict[Part, bytes]:
     """`samples` are batches of typical pixels, which set the int8 ranges."""
     counter = network.cpu().counter()
     traced = trace(counter)
     graphs: dict[Part, bytes] = {
         "int8": to_onnx(traced, counter.shared, measure_ranges(traced, samples)),
-        "float": to_onnx(traced, counter.shared),
+        "float": to_onnx(trace(ruled or counter), counter.shared),
     }
     counting = ("shared.", network.architecture.counter + ".")
     # What only training needs is most of the file, and half precision is enough for it.
@@ -68,6 +68,7 @@ def _check_patch(graphs: dict[Part, bytes], bands: int) -> bytes:
     pixels = (blocks + rng.integers(-40, 40, (_CHECK_SIDE, _CHECK_SIDE))).astype(np.uint8)
     check = {"pixels": pixels}
     for precision, graph in graphs.items():
-        maps = ReferenceEvaluator(onnx.load_from_string(graph)).run(None, {"pixels": pixels[None]})
+        reference = ReferenceEvaluator(onnx.load_from_string(graph))
+        maps = reference.run(["scores", "offsets"], {"pixels": pixels[None]})
         check[precision] = np.ascontiguousarray(np.concatenate(list(maps), 1)[0])
     return safetensors.numpy.save(check)

@@ -13,21 +13,18 @@ from torch import Tensor
 from rscount.errors import SettingError
 from rscount.lengths import describe_seconds
 from rscount.progress import progress_bar
-from rscount.training.checkpoint import (
-    Checkpoint,
-    Progress,
-    optimiser_tensors,
-    restore_optimiser,
-)
-from rscount.training.crops import Crops
+from rscount.training.checkpoint import Checkpoint, Progress
+from rscount.training.crops import Batch, Crops
 from rscount.training.objective import Objective, Stage, stage_at
+from rscount.training.optimiser import optimiser_tensors, optimisers_for, restore_optimiser
 from rscount.training.schedule import Schedule, learning_rate
-from rscount.training.validation import is_at_least_as_good
+from rscount.training.validation import is_worth_keeping
 
 log = logging.getLogger(__name__)
 
 _CHECKPOINT_SECONDS = 30
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 10
+_FALSE_HIT, _HARD_PLACES = 0.1, 256
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
 
 
@@ -44,15 +41,14 @@ class Loop:
         self._validate, self._checkpoint = validate, checkpoint
         self._network, self._recipe = objective.network, objective.recipe
         self._device = self._network.shared.mean.device
-        self._optimiser = torch.optim.AdamW(
-            self._network.parameters(), weight_decay=self._recipe.weight_decay, fused=True
-        )
+        self._optimisers = optimisers_for(self._network, self._recipe)
         self._scaler = torch.GradScaler(self._device.type, enabled=objective.half is torch.float16)
         self._best: dict[str, Tensor] = {}
         self._state = checkpoint.progress
         if tensors := checkpoint.tensors:
             self._network.load_state_dict(tensors["network"])
-            restore_optimiser(self._optimiser, tensors["optimiser"])
+            for name, optimiser in self._optimisers.items():
+                restore_optimiser(optimiser, tensors[name])
             self._best = tensors["best"]
             if self._state.scaler:
                 self._scaler.load_state_dict(self._state.scaler)
@@ -67,13 +63,14 @@ class Loop:
         planned, first_step = int(planned), state.step
         cycle = self._recipe.teacher_every
         durations: deque[float] = deque(maxlen=cycle)
+        losses: deque[Tensor] = deque(maxlen=8 * cycle)
         saved = time.monotonic()
         origin = saved - state.seconds
         progress = schedule.progress(state.step, state.seconds)
         with progress_bar(show_progress, "Training", 1, initial=progress, bar_format=_BAR) as bar:
             while progress < 1 or state.best is None:
                 started, stage = time.monotonic(), stage_at(self._recipe, progress, state.step)
-                loss = self._step(stage, learning_rate(self._recipe, progress))
+                losses.append(self._step(stage, learning_rate(self._recipe, progress)))
                 state.step, state.seconds = state.step + 1, time.monotonic() - origin
                 durations.append(time.monotonic() - started)
                 if state.step == first_step + 2 * cycle:  # The first steps build kernels.
@@ -84,7 +81,7 @@ class Loop:
                 # While only a two-stage run's teacher trains, there is nothing to score.
                 if is_due and (stage != "teacher" or self._recipe.mode != "two-stage"):
                     bar.clear()
-                    self._score(float(loss), progress)
+                    self._score(float(torch.stack(list(losses)).mean()), progress)
                 if is_due or time.monotonic() - saved > _CHECKPOINT_SECONDS:
                     state.validated = due
                     self._save()
@@ -94,18 +91,32 @@ class Loop:
         return state
 
     def _step(self, stage: Stage, rate: float) -> Tensor:
-        for group in self._optimiser.param_groups:
-            group["lr"] = rate
-        batch = self._crops.batch(self._state.step, self._device)
-        loss = torch.stack(list(self._objective.terms(batch, stage).values())).sum()
-        self._optimiser.zero_grad()
+        batch = self._crops.batch(self._state.step, self._device, self._state.hard)
+        terms, scores = self._objective(batch, stage)
+        if self._crops.places.is_sparse:
+            self._note_hard_ground(batch, scores)
+        loss = torch.stack(list(terms.values())).sum()
+        for optimiser in self._optimisers.values():
+            optimiser.zero_grad()
         torch.autograd.backward(self._scaler.scale(loss))
         if self._recipe.clip_norm is not None:
-            self._scaler.unscale_(self._optimiser)
+            for optimiser in self._optimisers.values():
+                self._scaler.unscale_(optimiser)
             torch.nn.utils.clip_grad_norm_(self._network.parameters(), self._recipe.clip_norm)
-        self._scaler.step(self._optimiser)
+        for optimiser in self._optimisers.values():
+            optimiser.param_groups[0]["lr"] = rate
+            self._scaler.step(optimiser)
         self._scaler.update()
+        self._network.shared.keep_monotonic()
         return loss.detach()
+
+    def _note_hard_ground(self, batch: Batch, scores: Tensor) -> None:
+        """Remember the empty crops in which the network saw something."""
+        highest = (scores.amax(1) * batch.targets.known).amax((1, 2)).tolist()
+        for place, points, score in zip(batch.places, batch.targets.points, highest, strict=False):
+            if score > _FALSE_HIT and not len(points):
+                self._state.hard.append(place)
+        del self._state.hard[:-_HARD_PLACES]
 
     def _announce(self, seconds_a_step: float) -> None:
         state, schedule = self._state, self._schedule
@@ -117,22 +128,18 @@ class Loop:
         if not math.isfinite(loss):
             raise SettingError(f"Training diverged by step {state.step}. Lower learning_rate.")
         scores = {"step": state.step, "loss": loss, **self._validate()}
+        is_best = is_worth_keeping(scores, state.history, self._recipe)
         state.history.append(scores)
-        is_best = state.best is None or is_at_least_as_good(scores, state.best, self._recipe)
         if is_best:
             state.best = scores
             self._best = {name: value.clone() for name, value in self._network.state_dict().items()}
         left = describe_seconds(state.seconds * (1 - progress) / progress)
         log.info(
             f"{progress:4.0%}  step {state.step}  {left} left  validation F {scores['f1']:.3f}  "
-            f"MAE {scores['mae']:.2f}{'  (best)' * is_best}"
+            f"MAE {scores['mae']:.2f}{'  (kept)' * is_best}"
         )
 
     def _save(self) -> None:
         self._state.scaler = self._scaler.state_dict()
-        tensors = {
-            "network": self._network.state_dict(),
-            "optimiser": optimiser_tensors(self._optimiser),
-            "best": self._best,
-        }
-        self._checkpoint.save(tensors)
+        moments = {name: optimiser_tensors(each) for name, each in self._optimisers.items()}
+        self._checkpoint.save({"network": self._network.state_dict(), "best": self._best} | moments)

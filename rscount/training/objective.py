@@ -1,14 +1,14 @@
 """The terms of the total loss (Eq. 5) for one batch."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from rscount.network.distillation import feature_loss, relation_loss
+from rscount.network.distillation import feature_loss, relation_loss, score_loss
 from rscount.network.heads import Maps
-from rscount.network.onkl import OnKLNet
+from rscount.network.onkl import BranchOutput, OnKLNet
 from rscount.network.point_losses import Targets, peak_loss, proposal_loss
 from rscount.training.crops import Batch
 from rscount.training.recipe import Recipe
@@ -26,6 +26,13 @@ def stage_at(recipe: Recipe, progress: float, step: int) -> Stage:
     return "joint" if recipe.mode == "online" and step % recipe.teacher_every == 0 else "student"
 
 
+class Outcome(NamedTuple):
+    terms: dict[str, Tensor]
+    """The weighted terms, by name. Their sum is the loss."""
+    scores: Tensor
+    """Of the student, or of the teacher where it ran alone."""
+
+
 @dataclass(frozen=True)
 class Objective:
     network: OnKLNet
@@ -35,48 +42,60 @@ class Objective:
     half: torch.dtype | None = None
     """The type that the layers run in under mixed precision. Losses are always float32."""
 
-    def terms(self, batch: Batch, stage: Stage) -> dict[str, Tensor]:
-        """The weighted terms, by name. Their sum is the loss."""
-        network, recipe, (pixels, targets) = self.network, self.recipe, batch
+    def __call__(self, batch: Batch, stage: Stage) -> Outcome:
+        network, recipe, pixels = self.network, self.recipe, batch.pixels
         is_frozen = stage == "distil"
         network.train()
         network.shared.train(not is_frozen)
         network.teacher.train(not is_frozen)
         # A teacher costs several students, so it may see only the first crops of each batch.
-        taught = (
-            len(pixels) if stage == "teacher" else max(1, round(len(pixels) * recipe.teacher_share))
-        )
-        distils = stage in ("joint", "distil") and {recipe.feature_loss, recipe.relation_loss} != {
-            "none"
-        }
-
-        with torch.autocast(pixels.device.type, self.half, enabled=self.half is not None):
+        share = 1.0 if stage == "teacher" else recipe.teacher_share
+        taught = max(1, round(len(pixels) * share))
+        with self._mixed_precision():
             with torch.set_grad_enabled(not is_frozen):
                 base = network.shared(pixels)
                 teacher = None if stage == "student" else network.teacher(base[:taught])
             student = None if stage == "teacher" else network.student(base)
-            adapted = (
-                network.adapt([g[:taught] for g in student.groups]) if student and distils else []
-            )
 
         terms = {}
+        scores = network.student.head.scores((student or teacher).maps.logits.float())  # type: ignore[union-attr]
         if student is not None:
-            terms["student"] = self._point_loss(student.maps, targets)
+            terms["student"] = self._point_loss(student.maps, batch.targets)
         if teacher is not None and not is_frozen:
-            share = taught / len(pixels)
-            terms["teacher"] = share * self._point_loss(teacher.maps, targets.first(taught))
-        if teacher is not None and distils:
-            ours, theirs = (
-                [group.float() for group in groups[-recipe.feature_groups :]]
-                for groups in (adapted, teacher.groups)
-            )
-            if recipe.feature_loss != "none":
-                terms["feature"] = recipe.feature_weight * feature_loss(
-                    recipe.feature_loss, ours, theirs
-                )
-            if recipe.relation_loss != "none":
-                loss = relation_loss(recipe.relation_loss, ours, theirs)
-                terms["relation"] = recipe.relation_weight * loss
+            loss = self._point_loss(teacher.maps, batch.targets.first(taught))
+            terms["teacher"] = taught / len(pixels) * loss
+        if student is not None and teacher is not None:
+            terms |= self._distillation(student, teacher, scores[:taught])
+        if batch.has_twin and len(scores) == len(pixels):
+            gap = scores[0].detach().mT - scores[-1]
+            terms["agreement"] = recipe.agreement_weight * gap.square().mean()
+        return Outcome(terms, scores.detach())
+
+    def _mixed_precision(self) -> torch.autocast:
+        device = self.network.shared.mean.device
+        return torch.autocast(device.type, self.half, enabled=self.half is not None)
+
+    def _distillation(
+        self, student: BranchOutput, teacher: BranchOutput, scores: Tensor
+    ) -> dict[str, Tensor]:
+        recipe, terms = self.recipe, {}
+        if recipe.score_weight:
+            taught = self.network.teacher.head.scores(teacher.maps.logits.float())
+            terms["score"] = recipe.score_weight * score_loss(scores, taught)
+        if recipe.feature_loss == recipe.relation_loss == "none":
+            return terms
+        with self._mixed_precision():
+            adapted = self.network.adapt([group[: len(scores)] for group in student.groups])
+        ours, theirs = (
+            [group.float() for group in groups[-recipe.feature_groups :]]
+            for groups in (adapted, teacher.groups)
+        )
+        if recipe.feature_loss != "none":
+            loss = feature_loss(recipe.feature_loss, ours, theirs)
+            terms["feature"] = recipe.feature_weight * loss
+        if recipe.relation_loss != "none":
+            loss = relation_loss(recipe.relation_loss, ours, theirs)
+            terms["relation"] = recipe.relation_weight * loss
         return terms
 
     def _point_loss(self, maps: Maps, targets: Targets) -> Tensor:

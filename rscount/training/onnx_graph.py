@@ -1,7 +1,7 @@
 """The counting branch as an ONNX graph, in float or int8.
 
 The graph takes `pixels` (1×bands×H×W, uint8) and gives `scores` (1×classes×H/4×W/4) and
-`offsets` (1×2×H/4×W/4, in pixels).
+`offsets` (1×2×H/4×W/4, in pixels). With a ruler, the float graph also gives `zoom`.
 """
 
 import operator
@@ -69,6 +69,9 @@ class _Writer:
         self.constants: list[TensorProto] = []
         self.names: dict[fx.Node, str] = {}
         self.steps: dict[fx.Node, float] = {}
+        # Channels are sliced under a fifth axis. That makes OpenVINO lay them out as planes first,
+        # where the last steps are ten times as fast.
+        self.lifted: dict[str, str] = {}
 
     def model(self) -> onnx.ModelProto:
         *body, output = self.traced.graph.nodes
@@ -77,9 +80,12 @@ class _Writer:
         for node in body[start:]:
             self.names[node] = self._translate(node)
         outputs = []
-        for node, name in zip(output.args[0], ("scores", "offsets"), strict=True):
-            self.nodes.append(helper.make_node("Identity", [self.names[node]], [name]))
-            shape = [1, None, "rows", "cols"]
+        for node, name in zip(output.args[0], ("scores", "offsets", "zoom"), strict=False):
+            x = self.names[node]
+            if operator.getitem in (node.target, node.all_input_nodes[0].target):
+                x = self._op("Squeeze", x, self._axis_zero())
+            self.nodes.append(helper.make_node("Identity", [x], [name]))
+            shape: list[Any] = [1] * 4 if name == "zoom" else [1, None, "rows", "cols"]
             outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
         shape = [1, self.shared.first.conv.in_channels, "height", "width"]
         pixels = helper.make_tensor_value_info("pixels", TensorProto.UINT8, shape)
@@ -126,8 +132,12 @@ class _Writer:
             case _, operator.mul, (_, float(factor)):
                 return self._op("Mul", x, self._constant(factor))
             case _, operator.getitem, (_, (_, slice() as channels)):
-                bounds = (channels.start or 0, channels.stop or 2**31, 1)
-                return self._op("Slice", x, *(self._constant([b], np.int64) for b in bounds))
+                bounds = (channels.start or 0, channels.stop or 2**31, 2)
+                lifted = self.lifted.get(x) or self._op("Unsqueeze", x, self._axis_zero())
+                self.lifted[x] = lifted
+                return self._op("Slice", lifted, *(self._constant([b], np.int64) for b in bounds))
+            case _, "mean", _:
+                return self._op("ReduceMean", x, self._constant([2, 3], np.int64))
             case _, "sigmoid", _:
                 return self._op("Sigmoid", x)
             case _, "softmax", _:
@@ -189,6 +199,9 @@ class _Writer:
     def _rounded(self, x: str, step: float) -> str:
         grid = self._constant(step), self._constant(0, np.uint8)
         return self._op("DequantizeLinear", self._op("QuantizeLinear", x, *grid), *grid)
+
+    def _axis_zero(self) -> str:
+        return self._constant([0], np.int64)
 
     def _constant(self, value: Any, dtype: type = np.float32) -> str:
         name = f"c{len(self.constants)}"

@@ -3,20 +3,24 @@
 A checkpoint stores its plan, so a run resumes as it began even after the presets have changed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rscount.architecture import Architecture
+from rscount.counting.engine import sight_of
+from rscount.datasets.folder import class_key
 from rscount.datasets.types import Dataset
 from rscount.fingerprint import fingerprint, scene_version
 from rscount.imagery.view import Sight
+from rscount.model import Model
 from rscount.training.backbones import architecture_for, margin_for
+from rscount.training.object_size import stated_side
 from rscount.training.recipe import Recipe, make_recipe
 from rscount.training.sight import choose_sight
 
-_SIGMA = 2.5
-_SIGMA_OF_SIDE = 1 / 6
+_SIGMAS = 2.0, 3.2
+_SIGMA_OF_SPACING = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -26,16 +30,33 @@ class Plan:
     margin: int
     sight: Sight
     sigma: float
-    """The spread in pixels of the score target around each point."""
+    """The spread in pixels of the score target around a point of unknown size."""
+    rim: int = 0
 
     @classmethod
-    def of(cls, dataset: Dataset, recipe: Recipe) -> "Plan":
-        sight, side = choose_sight(dataset.split("train") + dataset.split("val"), recipe)
-        sigma = max(_SIGMA, (side or 0) * _SIGMA_OF_SIDE)
-        return cls(recipe, architecture_for(recipe), margin_for(recipe), sight, sigma)
+    def of(cls, dataset: Dataset, recipe: Recipe, start: Model | None) -> "Plan":
+        images, card = dataset.split("train") + dataset.split("val"), start and start.card
+        inherited = None
+        if card and recipe.start:  # The shipped start lends weights, but not its scale or bands.
+            inherited = sight_of(card)
+            if not set(map(class_key, dataset.classes)) & set(map(class_key, card.classes)):
+                inherited = replace(inherited, gsd=None)
+        sight, _, spacing = choose_sight(images, recipe, inherited)
+        architecture = card.architecture if card else architecture_for(recipe)
+        counts_alone = recipe.mode == "teacher-only"
+        # Boxes and polygons are cut at an image's edge, so the network must see where that is.
+        has_rim = architecture.heads == "peaks" and stated_side(images, None) is not None
+        return cls(
+            recipe,
+            replace(architecture, counter="teacher" if counts_alone else "student"),
+            card.margin if card else margin_for(recipe),
+            sight,
+            float(np.clip((spacing or np.inf) * _SIGMA_OF_SPACING, *_SIGMAS)),
+            architecture.stride if has_rim else 0,
+        )
 
 
-def inputs_fingerprint(dataset: Dataset, recipe: Recipe) -> str:
+def inputs_fingerprint(dataset: Dataset, recipe: Recipe, start: Model | None) -> str:
     """Changes with the imagery, the labels, the splits and the settings that the user gave."""
     preset = make_recipe(preset=recipe.preset)
     given = {
@@ -43,6 +64,8 @@ def inputs_fingerprint(dataset: Dataset, recipe: Recipe) -> str:
         for name in sorted(recipe.__struct_fields__)
         if getattr(recipe, name) != getattr(preset, name)
     }
+    if start and recipe.start:
+        given["start"] = start.digest
     images = [
         (
             scene_version(image.scene),

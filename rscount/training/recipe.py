@@ -27,12 +27,13 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     classes: tuple[str, ...] = ()
     bands: tuple[Count, ...] | None = None
     object_size: str | None = None
+    start: str | None = None
     credits: str = ""
 
     backbone: Backbone = "fast"
     student_width: Share = 0.25
     student_residuals: bool = True
-    pretrained: bool = False
+    pretrained: bool = True
     pretrained_file: str | None = None
 
     mode: Literal["online", "two-stage", "teacher-only", "student-only"] = "online"
@@ -41,6 +42,8 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     feature_groups: Literal[1, 2, 3] = 3
     feature_weight: Weight = 0.02
     relation_weight: Weight = 5e-3
+    score_weight: Weight = 0.0
+    agreement_weight: Weight = 5.0
     teacher_share: Share = 0.25
     teacher_every: Count = 4
 
@@ -50,7 +53,8 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     zoom: tuple[Zoom, Zoom] = (0.85, 1.18)
     augmentation: Literal["steady", "flips"] = "steady"
 
-    learning_rate: Positive = 3e-3
+    optimiser: Literal["muon", "adamw"] = "muon"
+    learning_rate: Positive = 0.02
     weight_decay: Weight = 0.05
     decay: bool = True
     clip_norm: Positive | None = None
@@ -79,8 +83,9 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "fast": {},
     "paper": {
         "backbone": "vgg16_bn",
-        "pretrained": True,
         "feature_weight": 0.5,
+        "score_weight": 0.0,
+        "agreement_weight": 0.0,
         "teacher_share": 1.0,
         "teacher_every": 1,
         "crop": 128,
@@ -88,6 +93,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "crops_per_image": 4,
         "zoom": (0.7, 1.3),
         "augmentation": "flips",
+        "optimiser": "adamw",
         "learning_rate": 1e-4,
         "weight_decay": 0.0,
         "decay": False,
@@ -99,13 +105,15 @@ _PRESETS: dict[str, dict[str, Any]] = {
 _LENGTH_SETTINGS = ("epochs", "steps", "time")
 
 
-def make_recipe(config: PathLike | None = None, **options: Any) -> Recipe:
-    """A preset, changed by a TOML file, changed by the `options` that are not None."""
+def make_recipe(
+    config: PathLike | None = None, defaults: dict[str, Any] | None = None, /, **options: Any
+) -> Recipe:
+    """A preset, changed by `defaults`, then a TOML file, then the `options` that are not None."""
     given = {name: value for name, value in options.items() if value is not None}
     written = {} if config is None else _read_toml(Path(config))
     if given.keys() & _LENGTH_SETTINGS:  # A length on the command line replaces the file's.
         written = {name: value for name, value in written.items() if name not in _LENGTH_SETTINGS}
-    settings = written | given
+    settings = (defaults or {}) | written | given
     try:
         return msgspec.convert(
             _PRESETS.get(str(settings.get("preset", "fast")), {}) | settings, Recipe

@@ -11,18 +11,16 @@ import msgspec
 import torch
 
 import rscount
-from rscount.counting.engine import Engine, sight_of
-from rscount.counting.runtime import available_cores, cpu_runtime
 from rscount.datasets.types import Dataset, LabelledImage
 from rscount.imagery.levels import measure_levels
 from rscount.imagery.view import Sight, View
 from rscount.lengths import Length
 from rscount.memory import keep_freed_memory
-from rscount.metrics import tally
 from rscount.model import Card, Model, Part, pack
 from rscount.network.onkl import OnKLNet
 from rscount.outputs.workspace import Workspace
 from rscount.progress import progress_bar
+from rscount.training.calibration import Calibration, calibrate
 from rscount.training.checkpoint import Checkpoint, Progress
 from rscount.training.crops import Crops
 from rscount.training.devices import choose_half
@@ -33,14 +31,17 @@ from rscount.training.objective import Objective
 from rscount.training.plan import Plan, inputs_fingerprint
 from rscount.training.pretrained import find_weights, load_weights
 from rscount.training.recipe import Recipe
+from rscount.training.ruler import fit_ruler, window_for
 from rscount.training.schedule import Schedule
+from rscount.training.start import inherit
 from rscount.training.store import Piece, store_image
-from rscount.training.validation import choose_thresholds, lowest_thresholds, validate
-from rscount.trials import default_radius, radius_in_view, try_images
+from rscount.training.validation import lowest_thresholds, validate
+from rscount.trials import default_radius, radius_in_view
 
 log = logging.getLogger(__name__)
 
 _SAMPLE_BATCHES = 8
+_F_FOR_A_RULER = 0.3
 _FAST_VALIDATION_PIXELS = 64e6
 """Checks along the way use this much of a large validation split; the final one uses all."""
 
@@ -48,28 +49,29 @@ _FAST_VALIDATION_PIXELS = 64e6
 def train_model(
     dataset: Dataset,
     recipe: Recipe,
+    start: Model | None,
     workspace: Workspace,
     device: torch.device,
     *,
     progress: bool,
-) -> bytes:
-    """The bytes of the model file. A checkpoint in the workspace is resumed."""
+) -> tuple[bytes, Calibration]:
+    """The bytes of the model file, and how it did. A checkpoint in the workspace is resumed."""
     keep_freed_memory()
-    path, inputs = workspace.folder / "checkpoint.safetensors", inputs_fingerprint(dataset, recipe)
+    path = workspace.folder / "checkpoint.safetensors"
+    inputs = inputs_fingerprint(dataset, recipe, start)
     if path.exists():
-        checkpoint, pretrained = Checkpoint.load(path, inputs), None
+        checkpoint, origin = Checkpoint.load(path, inputs), None
     else:
-        checkpoint = Checkpoint(path, Progress(inputs, Plan.of(dataset, recipe)), {})
-        pretrained = find_weights(recipe)
-    run, pixels = (
-        _Run(dataset, checkpoint, device, pretrained, progress),
-        workspace.scratch("pixels"),
-    )
+        checkpoint = Checkpoint(path, Progress(inputs, Plan.of(dataset, recipe, start)), {})
+        origin = start or find_weights(recipe)
+    run, pixels = _Run(dataset, checkpoint, device, origin, progress), workspace.scratch("pixels")
     try:
         card, parts = run.fit(pixels)
     finally:
         shutil.rmtree(pixels, ignore_errors=True)
-    return pack(run.calibrated(card, parts), parts)
+    draft = Model.from_bytes(pack(card, parts), "The new model")
+    calibration = calibrate(draft, dataset, run.recipe, progress=progress)
+    return pack(calibration.card, parts), calibration
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,8 @@ class _Run:
     dataset: Dataset
     checkpoint: Checkpoint
     device: torch.device
-    pretrained: Path | None
+    origin: Model | Path | None
+    """The first weights: a model, or a file of ImageNet weights."""
     progress: bool
 
     @property
@@ -107,22 +110,23 @@ class _Run:
                 if area < _FAST_VALIDATION_PIXELS
             ]
 
-        crops = Crops(training, recipe)
+        crops = Crops(training, recipe, self.plan.rim)
         plain = Crops(training, msgspec.structs.replace(recipe, augmentation="flips", batch=16))
         samples = [plain.batch(step).pixels for step in range(_SAMPLE_BATCHES)]
-        network = self._network(len(sight.bands), samples[0])
+        network = self._network(sight.bands, samples[0])
         card = self._card(network, sight, samples)
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         state = Loop(
             Objective(network, recipe, self.plan.sigma, choose_half(recipe, self.device)),
             crops,
-            Schedule.of(recipe, crops.steps_an_epoch, dataset.layout),
+            Schedule.of(recipe, crops.places.steps_an_epoch, dataset.layout),
             lambda: validate(network.counter(), card, held_out, recipe),
             self.checkpoint,
         ).run(show_progress=self.progress)
 
         # A file's path says where the user keeps things, and models get shared.
-        shareable = msgspec.structs.replace(recipe, pretrained_file=None)
+        start = recipe.start and Path(recipe.start).name
+        shareable = msgspec.structs.replace(recipe, pretrained_file=None, start=start)
         record = {
             "rscount": rscount.__version__,
             "layout": dataset.layout,
@@ -134,7 +138,11 @@ class _Run:
             "recipe": msgspec.to_builtins(shareable),
             "history": state.history,
         }
-        return replace(card, training=record), export(network, samples)
+        # A model that finds little has features that say little.
+        is_sound = state.best is not None and state.best["f1"] >= _F_FOR_A_RULER
+        window = window_for(training, network.architecture.stride) if is_sound else 0
+        ruled = fit_ruler(network.cpu().counter(), training, window) if window else None
+        return replace(card, training=record, ruler_window=window), export(network, samples, ruled)
 
     def _store(self, split: str, sight: Sight, folder: Path) -> list[Piece]:
         images, radius = self.dataset.split(split), self._radius
@@ -149,14 +157,16 @@ class _Run:
     def _views(self, images: Sequence[LabelledImage], sight: Sight) -> list[View]:
         return [View(image.scene, sight, self.recipe.bands) for image in images]
 
-    def _network(self, bands: int, sample: torch.Tensor) -> OnKLNet:
+    def _network(self, bands: Sequence[str], sample: torch.Tensor) -> OnKLNet:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.recipe.seed)
-            network = OnKLNet(self.plan.architecture, bands, len(self.dataset.classes))
+            network = OnKLNet(self.plan.architecture, len(bands), len(self.dataset.classes))
             if self.recipe.backbone != "fast":
                 network.initialise_gaussian(0.01)
-        if self.pretrained is not None:
-            load_weights(network, self.pretrained, self.recipe.backbone, sample)
+        if isinstance(self.origin, Model):
+            inherit(network, self.origin, bands, self.dataset.classes)
+        elif self.origin is not None:
+            load_weights(network, self.origin, self.recipe.backbone, sample)
         return network
 
     def _card(self, network: OnKLNet, sight: Sight, samples: list[torch.Tensor]) -> Card:
@@ -175,16 +185,5 @@ class _Run:
             parameters=parameters,
             gmacs=gmacs,
             credits=self.recipe.credits,
+            rim=self.plan.rim,
         )
-
-    def calibrated(self, card: Card, parts: dict[Part, bytes]) -> Card:
-        """The card with the thresholds and validation scores of the int8 graph that users get."""
-        draft, threads = Model.from_bytes(pack(card, parts), "The new model"), available_cores()
-        engine = Engine(cpu_runtime(draft, threads), card, card.thresholds, threads)
-        images = self.dataset.split("val")
-        views = self._views(images, sight_of(card))
-        trials = try_images(engine, images, views, self._radius, progress=self.progress)
-        thresholds = choose_thresholds(trials, self.recipe, len(card.classes))
-        scores = tally(trials, thresholds).scores()
-        metrics = {"split": "val", "radius": str(self._radius), "images": len(images), **scores}
-        return replace(card, thresholds=thresholds, metrics=metrics)

@@ -1,6 +1,7 @@
 """Choosing the bands and the pixel size that a new model works at."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,50 +11,97 @@ from rscount.errors import SettingError
 from rscount.imagery.bands import GREY, RGB, RGB_NIR
 from rscount.imagery.view import SAME_SCALE, Sight
 from rscount.lengths import Length
+from rscount.training.object_size import apparent_side, spacings, stated_side
 from rscount.training.recipe import Recipe
 
-OBJECT_PIXELS = 20.0
+OBJECT_PIXELS = 16.0
 """Larger objects are shrunk to this side, which the small student sees whole."""
+_WORTH_SHRINKING = 1.5
+_CROWDED_PIXELS, _WORTH_ENLARGING = 10.0, 1.25
+"""Closer neighbours share cells of the score map, so they are moved this far apart."""
+_SIDE_OF_SPACING = 1.3
+"""Objects may overlap, but no further."""
 
 
-def choose_sight(images: Sequence[LabelledImage], recipe: Recipe) -> tuple[Sight, float | None]:
-    """What the model will see, and the objects' side in its pixels where that is known."""
-    names = {image.scene.bands.names(recipe.bands) for image in images}
-    if recipe.bands is not None:
-        bands = max(names)
-    else:
-        bands = names.pop() if names in ({RGB_NIR}, {GREY}) else RGB
+class Choice(NamedTuple):
+    sight: Sight
+    side: float | None
+    """Of a typical object, in the model's pixels; None where nothing shows it."""
+    spacing: float | None
+    """Between typical neighbours, likewise."""
 
+
+def choose_sight(
+    images: Sequence[LabelledImage], recipe: Recipe, inherited: Sight | None = None
+) -> Choice:
+    """What the model will see. `inherited` is the sight of a model of the same objects."""
+    bands = _choose_bands(images, recipe, inherited)
     sizes = [image.scene.georeference.pixel_size for image in images]
     known = np.array([size for size in sizes if size is not None])
     gsd = float(np.median(known.mean(1))) if len(known) else None
-    side = _object_side(images, recipe, gsd)
-    if recipe.backbone != "fast" and recipe.object_size is None:
+    apart = spacings(images, gsd)
+    spacing = float(np.median(apart)) if len(apart) else None
+    side = _given_side(recipe, gsd) or stated_side(images, gsd)
+
+    if recipe.backbone != "fast" and recipe.object_size is None and inherited is None:
         # The paper resizes nothing, so the model has a pixel size only if its imagery shares one.
         is_uniform = gsd is not None and np.abs(known / gsd - 1).max() <= SAME_SCALE
-        return Sight(bands, gsd if is_uniform else None), side
-    scale = (
-        max(OBJECT_PIXELS / side, 2 / limits.REDUCTION)
-        if side and side > 1.25 * OBJECT_PIXELS
-        else 1.0
-    )
-    return Sight(bands, gsd and float(f"{gsd / scale:.3g}"), scale), side and side * scale
+        return Choice(Sight(bands, gsd if is_uniform else None), side, spacing)
+    keeps_scale = inherited is not None and recipe.object_size is None
+    if (
+        keeps_scale
+        and inherited
+        and inherited.gsd
+        and gsd
+        and gsd <= limits.ENLARGEMENT * inherited.gsd
+    ):
+        scale = gsd / inherited.gsd
+    else:
+        if side is None and any(image.objects.total for image in images):
+            side = _seen_side(images, Sight(bands, gsd), recipe, spacing)
+        scale = _scale_for(side, float(np.quantile(apart, 0.25)) if len(apart) else None)
+    if len(known):  # The coarsest imagery must stay within reach of the model.
+        scale = min(scale, max(1, limits.ENLARGEMENT * float(np.median(known) / known.max())))
+    sight = Sight(bands, gsd and float(f"{gsd / scale:.3g}"), scale)
+    return Choice(sight, side and side * scale, spacing and spacing * scale)
 
 
-def _object_side(
-    images: Sequence[LabelledImage], recipe: Recipe, gsd: float | None
+def _choose_bands(
+    images: Sequence[LabelledImage], recipe: Recipe, inherited: Sight | None
+) -> tuple[str, ...]:
+    names = {image.scene.bands.names(recipe.bands) for image in images}
+    if recipe.bands is not None:
+        return max(names)
+    if inherited is not None:
+        return inherited.bands
+    return names.pop() if names in ({RGB_NIR}, {GREY}) else RGB
+
+
+def _given_side(recipe: Recipe, gsd: float | None) -> float | None:
+    if recipe.object_size is None:
+        return None
+    length = Length.parse(recipe.object_size)
+    if length.unit == "px":
+        return length.amount
+    if gsd is None:
+        raise SettingError("The imagery has no pixel size. Pass --gsd, or --object-size in px.")
+    return length.amount / gsd
+
+
+def _seen_side(
+    images: Sequence[LabelledImage], native: Sight, recipe: Recipe, spacing: float | None
 ) -> float | None:
-    """The median side, in pixels of the imagery's median size."""
-    if recipe.object_size is not None:
-        length = Length.parse(recipe.object_size)
-        if length.unit == "px":
-            return length.amount
-        if gsd is None:
-            raise SettingError("The imagery has no pixel size. Pass --gsd, or --object-size in px.")
-        return length.amount / gsd
-    sides = []
-    for image in images:
-        size = image.scene.georeference.pixel_size
-        sides.append(image.objects.sizes * (np.mean(size) / gsd if size and gsd else 1))
-    known = np.concatenate(sides)
-    return float(np.median(known[known > 0])) if (known > 0).any() else None
+    sized = [
+        i for i in images if max(i.scene.georeference.pixel_size or (0,)) <= 2 * (native.gsd or 0)
+    ]
+    side = (
+        apparent_side(sized, native, recipe.bands) if any(i.objects.total for i in sized) else None
+    )
+    return min(side, _SIDE_OF_SPACING * spacing) if side and spacing else side
+
+
+def _scale_for(side: float | None, close_spacing: float | None) -> float:
+    least = min(_CROWDED_PIXELS / close_spacing, 2.0) if close_spacing else 0.0
+    if side and side > _WORTH_SHRINKING * OBJECT_PIXELS:
+        return max(OBJECT_PIXELS / side, min(least, 1.0), 2 / limits.REDUCTION)
+    return least if least > _WORTH_ENLARGING else 1.0

@@ -30,7 +30,7 @@ class Piece:
     bands: int
     region: BaseGeometry | None
     points: NDArray[np.float32]
-    """N×3: x, y and class, sorted by y."""
+    """N×4: x, y, class and side (0 where unknown), sorted by y."""
     radius: Floats
     is_striped = False
 
@@ -71,7 +71,11 @@ def store_image(
 ) -> list[Piece]:
     """Write the labelled parts of an image to files that start with `stem`."""
     points = np.column_stack(
-        [view.from_scene(image.objects.xy), image.objects.class_numbers(classes)]
+        [
+            view.from_scene(image.objects.xy),
+            image.objects.class_numbers(classes),
+            np.nan_to_num(image.objects.sizes) * view.scale.mean(),
+        ]
     )
     points = points[np.argsort(points[:, 1], kind="stable")]
     region = view.shape_from_scene(image.region)
@@ -91,7 +95,7 @@ def store_image(
                 Rect(0, 0, rect.width, rect.height),
                 len(view.bands),
                 None if part is None else shapely.transform(part, origin.__rsub__),
-                (own - (*origin, 0)).astype(np.float32),
+                (own - (*origin, 0, 0)).astype(np.float32),
                 radius,
             )
         )

@@ -1,5 +1,6 @@
 """Scoring the network while it trains, through the tiler, decoder and merger of `predict`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -54,8 +55,15 @@ def validate(
     return tally(trials, choose_thresholds(trials, recipe, classes)).scores()
 
 
-def is_at_least_as_good(scores: dict[str, float], best: dict[str, float], recipe: Recipe) -> bool:
-    """A fixed threshold is judged by its count, as in the paper; a balanced one by its matches."""
-    if recipe.threshold == "balanced":
-        return scores["f1"] >= best["f1"]
-    return scores["mae"] <= best["mae"]
+def is_worth_keeping(
+    scores: dict[str, float], earlier: Sequence[dict[str, float]], recipe: Recipe
+) -> bool:
+    """A fixed threshold is judged by its count, as in the paper; a balanced one by its matches.
+
+    Later weights are usually better, so they are kept unless validation says otherwise by more
+    than its own noise.
+    """
+    if recipe.threshold != "balanced":
+        return all(scores["mae"] <= other["mae"] for other in earlier)
+    best = max((other["f1"] for other in earlier), default=0.0)
+    return scores["f1"] >= best - math.sqrt(best * (1 - best) / max(scores["true"], 1))

@@ -1,0 +1,151 @@
+"""Finding how to resize scenes, where only they or only the model have a pixel size."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from rscount import limits
+from rscount.counting.engine import sight_of
+from rscount.counting.runtime import CpuRuntime, cpu_runtime
+from rscount.imagery.pixels import Bytes, Rect, resize
+from rscount.imagery.scene import Scene
+from rscount.imagery.view import View
+from rscount.model import Model
+
+log = logging.getLogger(__name__)
+
+JUDGED_AT = 0.6
+"""The ruler reads imagery at this share of the model's scale, where most sources are as sharp."""
+_STEP = 0.5
+"""Octaves between the scales that are tried."""
+_TIERS = ((1.0, 1.0, 96), (1 / 4, -0.5, 32), (1 / 16, -0.5, 8))
+"""Each sample's scale, the first octave tried above it, and its blocks. They are read as needed."""
+_SCENES = 24
+_FADED, _NEARLY_BEST = 0.55, 0.8
+"""Shares of the best confidence."""
+_SAME = 0.08
+"""Octaves from the usual scale that are not worth resampling for."""
+
+
+class _Reading(NamedTuple):
+    octave: float
+    zoom: float
+    """The ruler's answer, which passes zero where the imagery is at `JUDGED_AT`."""
+    error: float
+    confidence: float
+
+
+def view_scenes(
+    scenes: Sequence[Scene], model: Model, bands: Sequence[int] | None, scale: float | None = None
+) -> list[View]:
+    """Scenes of one pixel size, or with none and of one shape, share the scale that is found."""
+    sight = sight_of(model.card)
+    views = [View(scene, sight, bands, scale) for scene in scenes]
+    if scale is not None or not model.card.ruler_window:
+        return views
+    alike = defaultdict(list)
+    for index, scene in enumerate(scenes):
+        size = scene.georeference.pixel_size
+        if (size is None) != (sight.gsd is None):
+            kind = f"{np.mean(size):.2g}" if size else max(scene.width, scene.height)
+            alike[kind].append(index)
+    for indices in alike.values():
+        sample = [scenes[index] for index in indices[:: math.ceil(len(indices) / _SCENES)]]
+        found = _find_scale(sample, model, bands)
+        for index in indices if found else ():
+            views[index] = View(scenes[index], sight, bands, found, is_found=True)
+    return views
+
+
+def _find_scale(scenes: Sequence[Scene], model: Model, bands: Sequence[int] | None) -> float | None:
+    """None where the scenes are too small or show no objects."""
+    readings: list[_Reading] = []
+    for reading in _readings(scenes, model, bands):
+        log.debug("At a scale of %.3g: %s", 2**reading.octave, reading)
+        readings.insert(0, reading)
+        best = max(each.confidence for each in readings)
+        is_promising = best > min(model.card.thresholds) / 2
+        if is_promising and reading.zoom < 0 and reading.confidence < _FADED * best:
+            break
+    if not readings or not is_promising:
+        return None
+    octave, error = _best_octave(readings)
+    usual = model.card.scale
+    if abs(octave - math.log2(usual)) <= max(_SAME, error):
+        return usual
+    return float(f"{min(2**octave, limits.ENLARGEMENT):.3g}")
+
+
+def _best_octave(readings: Sequence[_Reading]) -> tuple[float, float]:
+    """The ruler is precise but can be fooled. Confidence is vague, and says where to trust it."""
+    octaves, _, _, confidences = np.array(readings).T
+    trusted = octaves[confidences >= _NEARLY_BEST * confidences.max()]
+    low, high = trusted.min() - _STEP / 2, trusted.max() + _STEP / 2
+    crossings = []
+    for below, above in pairwise(readings):
+        if below.zoom <= 0 < above.zoom:
+            slope = (above.zoom - below.zoom) / (above.octave - below.octave)
+            octave = below.octave - below.zoom / slope - math.log2(JUDGED_AT)
+            if low - _STEP <= octave <= high + _STEP:
+                crossings.append(
+                    (np.clip(octave, low, high), max(below.error, above.error) / slope)
+                )
+    if not crossings:
+        return float(octaves[confidences.argmax()]), (high - low) / 2
+    return max(crossings, key=lambda crossing: np.interp(crossing[0], octaves, confidences))
+
+
+def _readings(
+    scenes: Sequence[Scene], model: Model, bands: Sequence[int] | None
+) -> Iterator[_Reading]:
+    """From the largest scale down."""
+    runtime, window = cpu_runtime(model, 1, "float"), model.card.ruler_window
+    for tier, first, count in _TIERS:
+        if min(min(scene.width, scene.height) for scene in scenes) * tier < window:
+            return
+        views = [View(scene, sight_of(model.card), bands, tier) for scene in scenes]
+        blocks = [b for view in views for b in _blocks(view, 4 * window, count / len(views))]
+        for octave in np.arange(first, -2 - _STEP / 2, -_STEP):
+            windows = [each for block in blocks for each in _windows(block, 2**octave, window)]
+            if windows:
+                yield _read(runtime, windows, float(octave + math.log2(tier)))
+
+
+def _blocks(view: View, side: int, count: float) -> Iterator[Bytes]:
+    """Squares that are spread over the view, in the order that is cheapest to read."""
+    side = min(side, *view.extent[2:])
+    across, down = (length // side for length in view.extent[2:])
+    size = min(math.ceil(count), across * down)
+    cells = np.sort(np.random.default_rng(0).choice(across * down, size, replace=False))
+    corners = ((cell % across * side, cell // across * side) for cell in cells.tolist())
+    for data, _ in view.read_windows(Rect(x, y, x + side, y + side) for x, y in corners):
+        yield data
+
+
+def _windows(block: Bytes, scale: float, window: int) -> Iterator[Bytes]:
+    """Up to four, without those that are partly nodata."""
+    span = window / scale
+    starts = np.arange(min(2, int(block.shape[1] / span + 1e-6))) * span
+    for left, top in ((x, y) for y in starts for x in starts):
+        box = left, top, left + span, top + span
+        pixels = np.stack([resize(band, window, window, box) for band in block])
+        if pixels.any(0).mean() > 0.95:
+            yield pixels
+
+
+def _read(runtime: CpuRuntime, windows: Sequence[Bytes], octave: float) -> _Reading:
+    outputs = [runtime.outputs(window) for window in windows]
+    scores = np.stack([output["scores"] for output in outputs])
+    zooms = np.array([output["zoom"].item() for output in outputs])
+    weights = scores.mean((1, 2, 3, 4)) + 1e-9
+    zoom = np.average(zooms, weights=weights)
+    shares = weights / weights.sum()
+    # One window's reading is about a third of an octave off.
+    error = 0.3 * np.sqrt(np.square(shares).sum())
+    confidence = (scores**3).sum() / (np.square(scores).sum() + 1e-9)
+    return _Reading(octave, float(zoom), float(error), float(confidence))

@@ -1,0 +1,25 @@
+"""Filling the templates, which escape every value."""
+
+from pathlib import Path
+
+import jinja2
+
+from rscount.errors import OutputError
+from rscount.palette import COLOURS
+
+
+def check_page_name(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise OutputError(f"A report is an HTML page. End {path} in .html.")
+
+
+def write_page(template: str, path: Path, **values: object) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("rscount", "pages"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["colours"] = COLOURS
+    path.write_text(environment.get_template(template).render(values), "utf-8", "replace")

@@ -1,0 +1,43 @@
+"""Starting from another model's weights: the one that `--from` names, or the shipped ones."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from rscount.datasets.folder import class_key
+from rscount.imagery.bands import GREY
+from rscount.model import Model
+from rscount.network.onkl import OnKLNet
+from rscount.training.export import load_network
+
+_FIRST_KERNEL = "shared.layers.0.conv.weight"
+
+
+@torch.no_grad()
+def inherit(network: OnKLNet, start: Model, bands: Sequence[str], classes: Sequence[str]) -> None:
+    """Copy `start`'s weights into a network of the same layers, with its own bands and classes."""
+    source, own = load_network(start), network.state_dict()
+    weights = source.state_dict()
+    weights[_FIRST_KERNEL] = _for_bands(weights[_FIRST_KERNEL], start.card.bands, bands)
+    weights["shared.mean"], weights["shared.spread"] = own["shared.mean"], own["shared.spread"]
+
+    known = [class_key(name) for name in start.card.classes]
+    # A new class begins as a copy of the first: nearer than noise, and quickly unlearned.
+    rows = [known.index(key) if key in known else 0 for key in map(class_key, classes)]
+    for branch in ("teacher", "student"):
+        name, outputs = getattr(source, branch).head.class_outputs(rows)
+        for key in (f"{branch}.head.{name}.conv.{kind}" for kind in ("weight", "bias")):
+            weights[key] = weights[key][outputs]
+    network.load_state_dict(weights)
+
+
+def _for_bands(kernel: Tensor, known: Sequence[str], bands: Sequence[str]) -> Tensor:
+    if tuple(bands) == GREY:
+        return kernel.sum(1, keepdim=True)
+    if not set(bands) & set(known):
+        cycled = [number % len(known) for number in range(len(bands))]
+        return kernel[:, cycled] * len(known) / len(bands)
+    # A new band starts silent, so that the network still computes what it did.
+    planes = dict(zip(known, kernel.unbind(1), strict=True))
+    return torch.stack([planes.get(band, torch.zeros_like(kernel[:, 0])) for band in bands], 1)
