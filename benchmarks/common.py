@@ -26,11 +26,19 @@ _, status, usage = os.wait4(child.pid, 0)
 print(json.dumps([time.perf_counter() - started, usage.ru_maxrss / 1024, output]))
 sys.exit(os.waitstatus_to_exitcode(status))
 """
+_READ_ONLY = """
+import sys, rasterio
+from rasterio.windows import Window
+with rasterio.Env(GDAL_NUM_THREADS="ALL_CPUS", GDAL_CACHEMAX=2**26):
+    f = rasterio.open(sys.argv[1])
+    for top in range(0, f.height, 512):
+        f.read(window=Window(0, top, f.width, min(512, f.height - top)))
+"""
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data", type=Path, required=True, help="the urban-trees data set")
+    parser.add_argument("--data", type=Path, required=True, help="urban-trees, or a set like it")
     parser.add_argument("--work", type=Path, default=Path(__file__).with_name("work"))
     return parser
 
@@ -54,11 +62,10 @@ def write_mosaic(path: Path, crops: np.ndarray, width: int, height: int, **optio
     if path.exists():
         return path
     path.parent.mkdir(parents=True, exist_ok=True)
-    profile = {"tiled": True, "compress": "deflate", "transform": TRANSFORM, "num_threads": 2}
+    profile = {"tiled": True, "compress": "deflate", "num_threads": 2, "bigtiff": "if_safer"}
+    profile |= {"crs": "EPSG:32611", "transform": TRANSFORM, "dtype": crops.dtype} | options
     across, partial = -(-width // CROP), path.with_suffix(".partial")
-    with rasterio.open(
-        partial, "w", "GTiff", width, height, 3, "EPSG:32611", dtype="uint8", **profile | options
-    ) as mosaic:
+    with rasterio.open(partial, "w", "GTiff", width, height, crops.shape[1], **profile) as mosaic:
         for row, top in enumerate(range(0, height, CROP)):
             strip = np.concatenate(crops[(np.arange(across) + row * across) % len(crops)], 2)
             rows = min(CROP, height - top)
@@ -82,7 +89,24 @@ def measure(*command: object, timeout: float = 3600) -> Measurement:
     return Measurement(*json.loads(done.stdout))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def take_turns(commands: dict[Any, Sequence[object]], rounds: int) -> dict[Any, Measurement]:
+    """Each command's median run. They alternate, so that a slow spell hits them all."""
+    runs = [{name: measure(*command) for name, command in commands.items()} for _ in range(rounds)]
+    return {name: sorted(run[name] for run in runs)[rounds // 2] for name in commands}
+
+
+def predicting(scene: Path, output: Path | None) -> tuple[object, ...]:
+    written = () if output is None else ("-o", output, "--overwrite")
+    return *RSCOUNT, "predict", scene, "--model", "trees", "--json", "-q", *written
+
+
+def reading(scene: Path) -> tuple[object, ...]:
+    """The floor: GDAL only reading the file, on all cores."""
+    return sys.executable, "-c", _READ_ONLY, scene
+
+
+def print_table(header: Sequence[Any], rows: Iterable[Sequence[object]]) -> None:
     print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
     for row in rows:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()

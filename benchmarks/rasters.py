@@ -1,77 +1,49 @@
 """One real mosaic, saved in the ways that users have it, against the clean file's points."""
 
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import rasterio
 import rasterio.shutil
-import rasterio.warp
 from common import CROP, TRANSFORM, arguments, crop_files, print_table, real_crops, write_mosaic
 from rasterio import Affine
+from resaving import UTM, Resaver
 from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import KDTree
 
 import rscount
 
-SIDE, UTM = 3072, "EPSG:32611"
+SIDE = 3072
 
 args = arguments(__doc__).parse_args()
 clean = write_mosaic(args.work / "clean.tif", real_crops(args.data, seed=2), SIDE, SIDE)
 with rasterio.open(clean) as source:
-    pixels, bounds = source.read(), source.bounds
-
-
-def save(
-    data: np.ndarray, crs: str = UTM, transform: Affine = TRANSFORM, **options: object
-) -> Path:
-    path, (bands, height, width) = args.work / "variant.tif", data.shape
-    with rasterio.open(
-        path, "w", "GTiff", width, height, bands, crs, transform, data.dtype, **options
-    ) as f:
-        f.write(data)
-    return path
-
-
-def warped(crs: str, grid: tuple[Affine, int, int] | None = None, **options: object) -> Path:
-    transform, width, height = grid or rasterio.warp.calculate_default_transform(
-        UTM, crs, SIDE, SIDE, *bounds
-    )
-    data = np.zeros((3, height, width), np.uint8)
-    rasterio.warp.reproject(
-        pixels, data, TRANSFORM, src_crs=UTM, dst_transform=transform, dst_crs=crs,
-        resampling=rasterio.warp.Resampling.cubic,
-    )  # fmt: skip
-    return save(data, crs, transform, **options)
+    pixels = source.read()
+mosaic = Resaver(pixels, TRANSFORM, args.work / "variant.tif")
 
 
 def variants() -> Iterator[tuple[str, Path]]:
     yield "the clean file", clean
-    yield "striped", save(pixels)
+    yield "striped", mosaic.save(pixels)
     rasterio.shutil.copy(clean, args.work / "cog.tif", driver="COG")
     yield "COG", args.work / "cog.tif"
-    yield "RGBA", save(np.concatenate([pixels, np.full_like(pixels[:1], 255)]))
-    yield "south-up", save(pixels[:, ::-1], UTM, TRANSFORM * Affine(1, 0, 0, 0, -1, SIDE))
+    yield "RGBA", mosaic.save(np.concatenate([pixels, np.full_like(pixels[:1], 255)]))
+    yield "south-up", mosaic.save(pixels[:, ::-1], Affine(1, 0, 0, 0, -1, SIDE))
     for name, fill in (("black", 0), ("white", 255)):
         padded = np.pad(pixels, ((0, 0), (301, 150), (333, 410)), constant_values=fill)
-        yield (
-            f"{name} collar, no nodata",
-            save(padded, UTM, TRANSFORM * Affine.translation(-333, -301)),
-        )
-    yield "uint16, 12 bits", save(pixels.astype(np.uint16) * 16)
-    yield "float, 0 to 1", save(pixels.astype(np.float32) / 255)
-    yield "EPSG:4326", warped("EPSG:4326", nodata=0)
-    yield "EPSG:3857", warped("EPSG:3857", nodata=0)
-    yield "US feet (EPSG:2229)", warped("EPSG:2229", nodata=0)
-    turned = (
-        Affine.translation(SIDE / 2, SIDE / 2)
-        * Affine.rotation(30)
-        * Affine.translation(-2200, -2200)
+        yield f"{name} collar, no nodata", mosaic.save(padded, Affine.translation(-333, -301))
+    yield "uint16, 12 bits", mosaic.save(pixels.astype(np.uint16) * 16)
+    yield "float, 0 to 1", mosaic.save(pixels.astype(np.float32) / 255)
+    yield "EPSG:4326", mosaic.reprojected("EPSG:4326")
+    yield "EPSG:3857", mosaic.reprojected("EPSG:3857")
+    yield "US feet (EPSG:2229)", mosaic.reprojected("EPSG:2229")
+    middle = Affine.translation(SIDE / 2, SIDE / 2)
+    turned = middle * Affine.rotation(30) * Affine.translation(-2200, -2200)
+    yield (
+        "rotated 30°",
+        mosaic.save(mosaic.warped(TRANSFORM * turned, 4400, 4400), turned, nodata=0),
     )
-    yield "rotated 30°", warped(UTM, (TRANSFORM * turned, 4400, 4400), nodata=0)
-    yield "30 cm", warped(UTM, (TRANSFORM * Affine.scale(0.5), 2 * SIDE, 2 * SIDE))
-    yield "JPEG, quality 75", save(pixels, compress="jpeg", photometric="ycbcr", tiled=True)
 
 
 def count(path: Path) -> tuple[np.ndarray, float]:
@@ -111,7 +83,6 @@ def rows() -> Iterator[tuple[object, ...]]:
         )
 
 
-warnings.simplefilter("ignore", PendingDeprecationWarning)
 print_table(
     (
         "Saved as",

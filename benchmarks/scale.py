@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.sax.saxutils import escape
 
 import rasterio
-from common import RSCOUNT, arguments, measure, print_table, real_crops, write_mosaic
+from common import arguments, measure, predicting, print_table, real_crops, write_mosaic
 
 UNIT = 4096
 
@@ -68,18 +68,7 @@ def runs() -> Iterator[tuple[str, Path, str, list[str]]]:
 def rows() -> Iterator[tuple[object, ...]]:
     for name, scene, ending, options in runs():
         output = args.work / f"scale.{ending}"
-        taken = measure(
-            *RSCOUNT,
-            "predict",
-            scene,
-            "--model",
-            "trees",
-            "-o",
-            output,
-            "--overwrite",
-            "--json",
-            *options,
-        )
+        taken = measure(*predicting(scene, output), *options)
         output.unlink()
         with rasterio.open(scene) as raster:
             size = f"{raster.width:,} × {raster.height:,}"

@@ -1,18 +1,32 @@
-"""Time the whole `rscount predict` command beside GeoDeep with YOLO11n, and GDAL only reading."""
+"""Time the whole `rscount predict` command beside its peers, and beside GDAL only reading."""
 
 import sys
 from pathlib import Path
-from statistics import median
 
-from common import RSCOUNT, arguments, measure, print_table, real_crops, write_mosaic
+from common import (
+    RSCOUNT,
+    arguments,
+    measure,
+    predicting,
+    print_table,
+    reading,
+    real_crops,
+    take_turns,
+    write_mosaic,
+)
 
-READ_ONLY = """
-import sys, rasterio
-from rasterio.windows import Window
-with rasterio.Env(GDAL_NUM_THREADS="ALL_CPUS", GDAL_CACHEMAX=2**26):
-    f = rasterio.open(sys.argv[1])
-    for top in range(0, f.height, 512):
-        f.read(window=Window(0, top, f.width, min(512, f.height - top)))
+PAPER_STUDENT = """
+import time, torch
+from rscount.network.onkl import OnKLNet
+from rscount.training.backbones import architecture_for
+from rscount.training.recipe import make_recipe
+student = OnKLNet(architecture_for(make_recipe(preset="paper")), 3, 1).counter().eval()
+with torch.no_grad():
+    for patches in (2, 32):
+        started = time.perf_counter()
+        for _ in range(patches):
+            student(torch.zeros(1, 3, 256, 256))
+print(patches * 256**2 / 1e6 / (time.perf_counter() - started))
 """
 
 parser = arguments(__doc__)
@@ -21,39 +35,55 @@ parser.add_argument("--side", type=int, default=16384)
 parser.add_argument("--rounds", type=int, default=3)
 args = parser.parse_args()
 
-scene = write_mosaic(
-    args.work / f"mosaic-{args.side}.tif", real_crops(args.data), args.side, args.side
-)
-yolo, points = args.work / "yolo11n.onnx", args.work / "points.geojson"
-if not yolo.exists():
-    measure(args.peers / "bin/python", Path(__file__).with_name("yolo_for_geodeep.py"), yolo)
+crops, work, sides = real_crops(args.data), args.work, (args.side, 4096, 2048)
+large, medium, small = (write_mosaic(work / f"mosaic-{n}.tif", crops, n, n) for n in sides)
+plain = write_mosaic(work / f"plain-{args.side}.tif", crops, args.side, args.side, compress=None)
+peers = args.peers / "bin/python", Path(__file__).with_name("peers.py")
+if not (work / "yolo11n-int8.xml").exists():
+    measure(*peers, "prepare", work)
+
+
+def geodeep(scene: Path) -> tuple[object, ...]:
+    return args.peers / "bin/geodeep", scene, work / "yolo11n.onnx", "-o", work / "boxes.json", "-q"
+
+
+points = work / "points.geojson"
 commands = {
-    "rscount": (*RSCOUNT, "predict", scene, "--model", "trees", "-o", points, "--overwrite", "-q"),
-    "GeoDeep with YOLO11n": (
-        args.peers / "bin/geodeep",
-        scene,
-        yolo,
-        "-o",
-        args.work / "boxes.geojson",
-        "-q",
-    ),
-    "GDAL only reading": (sys.executable, "-c", READ_ONLY, scene),
+    ("rscount", args.side): predicting(large, points),
+    ("rscount, no output", args.side): predicting(large, None),
+    ("rscount, one core", args.side): ("taskset", "-c", 0, *predicting(large, points)),
+    ("rscount, uncompressed file", args.side): predicting(plain, points),
+    ("GDAL only reading", args.side): reading(large),
+    ("rscount", 2048): predicting(small, points),
+    ("GeoDeep with YOLO11n", 2048): geodeep(small),
+    ("`rscount --help`", 0): (*RSCOUNT, "--help"),
+    ("An empty Python", 0): (sys.executable, "-c", ""),
 }
-rounds = [
-    {name: measure(*command) for name, command in commands.items()} for _ in range(args.rounds)
-]
-seconds = {name: median(timings[name].seconds for timings in rounds) for name in commands}
-print_table(
-    ("Command", "Seconds", "Mpx/s", "Time against rscount's", "Peak MB"),
+slow = {
+    ("GeoDeep with YOLO11n", args.side): geodeep(large),
+    ("SAHI with YOLO11n", 4096): (*peers, "sahi", medium, work),
+}
+taken = take_turns(commands, args.rounds) | take_turns(slow, 1)
+networks = {
+    "YOLO11n, OpenVINO int8": float(measure(*peers, "bare", work).output),
+    "The paper's student, torch": float(measure(sys.executable, "-c", PAPER_STUDENT).output),
+}
+
+rates = {(name, side): side**2 / 1e6 / each.seconds for (name, side), each in taken.items()}
+ours = rates["rscount", args.side]
+rows = [
     (
-        (
-            name,
-            f"{taken:.1f}",
-            f"{args.side**2 / taken / 1e6:.1f}",
-            f"{taken / seconds['rscount']:.2f}×",
-            f"{max(timings[name].megabytes for timings in rounds):.0f}",
-        )
-        for name, taken in seconds.items()
-    ),
-)
-print(rounds[0]["rscount"].output)
+        name,
+        f"{side:,}²" if side else "",
+        f"{each.seconds:.2f}",
+        f"{rates[name, side]:.1f}" if side else "",
+        f"{rates.get(('rscount', side), ours) / rates[name, side]:.2f}×" if side else "",
+        f"{each.megabytes:.0f}",
+    )
+    for (name, side), each in taken.items()
+]
+rows += [
+    (name, "network alone", "", f"{rate:.1f}", f"{ours / rate:.2f}×", "")
+    for name, rate in networks.items()
+]
+print_table(("Command", "Pixels", "Seconds", "Mpx/s", "rscount's rate is", "Peak MB"), rows)

@@ -16,7 +16,7 @@ from rscount.imagery.scene import Scene
 from rscount.imagery.view import View
 from rscount.model import load_model
 from rscount.network.distillation import relation_matrices
-from rscount.training.export import load_network
+from rscount.network.weights import load_network
 
 CROP, PANEL, CAPTION = 128, 256, 16
 

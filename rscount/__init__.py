@@ -16,18 +16,29 @@ if TYPE_CHECKING:
     from rscount.demonstration import demo
     from rscount.description import info
     from rscount.evaluation import Evaluation, evaluate
+    from rscount.exporting import export
+    from rscount.survey.estimation import Estimate, estimate
+    from rscount.survey.reviewing import Review, review
+    from rscount.survey.summary import Summary, summarize
     from rscount.training.api import Training, train
 
 __version__ = "0.1.0"
 __all__ = [
+    "Estimate",
     "Evaluation",
     "Prediction",
+    "Review",
     "RscountError",
+    "Summary",
     "Training",
     "demo",
+    "estimate",
     "evaluate",
+    "export",
     "info",
     "predict",
+    "review",
+    "summarize",
     "train",
 ]
 
@@ -38,6 +49,13 @@ _HOMES = {
     "info": "description",
     "Evaluation": "evaluation",
     "evaluate": "evaluation",
+    "export": "exporting",
+    "Summary": "survey.summary",
+    "summarize": "survey.summary",
+    "Review": "survey.reviewing",
+    "review": "survey.reviewing",
+    "Estimate": "survey.estimation",
+    "estimate": "survey.estimation",
     "Training": "training.api",
     "train": "training.api",
 }

@@ -9,7 +9,7 @@ import rasterio
 from rscount.counting.prediction import predict
 from rscount.counting.results import Prediction
 from rscount.errors import OutputError, reason
-from rscount.imagery.files import PathLike
+from rscount.imagery.files import PathLike, write_geotiff
 from rscount.imagery.pixels import Bytes
 from rscount.model import FALLBACK, bundled_models, load_model
 from rscount.outputs.workspace import Workspace, write_whole
@@ -21,9 +21,11 @@ class Demo:
     scene: Path
     drawn: int
     prediction: Prediction
+    report: Path
 
     def to_dict(self) -> dict[str, Any]:
         drawing = {"scene": str(self.scene), "drawn": self.drawn, "scene_is_drawn": True}
+        drawing["report"] = str(self.report)
         return self.prediction.to_dict() | drawing
 
 
@@ -34,35 +36,27 @@ def demo(
     overwrite: bool = False,
     progress: bool = False,
 ) -> Demo:
-    """Write `scene.tif`, a drawn suburb, and `points.geojson`, its counted trees, into `folder`."""
-    scene, points = Path(folder, "scene.tif"), Path(folder, "points.geojson")
+    """Write a drawn suburb, its counted trees and a report into `folder`."""
+    scene, points, report = (
+        Path(folder, n) for n in ("scene.tif", "points.geojson", "report.html")
+    )
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise OutputError(
             f"Cannot make the folder {folder}: {reason(error)}. Name another."
         ) from error
-    for output in (scene, points):
+    for output in (scene, points, report):
         Workspace(output, overwrite=overwrite)
     pixels, trees = draw_suburb(seed)
     write_whole(scene, lambda staged: _write_scene(pixels, staged), overwrite=overwrite)
     model = load_model(FALLBACK if not Path(FALLBACK).is_file() else bundled_models()[FALLBACK])
-    return Demo(
-        scene,
-        len(trees),
-        predict(scene, points, model=model, overwrite=overwrite, progress=progress),
+    counted = predict(
+        scene, points, model=model, report=report, overwrite=overwrite, progress=progress
     )
+    return Demo(scene, len(trees), counted, report)
 
 
 def _write_scene(pixels: Bytes, path: Path) -> None:
-    bands, height, width = pixels.shape
     transform = rasterio.Affine(GSD, 0, 435_000, 0, -GSD, 3_778_000)
-    # Through memory, since GDAL does not report a disk that fills while it closes a file.
-    with rasterio.MemoryFile() as memory:
-        profile = {"tiled": True, "compress": "deflate", "photometric": "RGB"}
-        with memory.open(
-            "GTiff", width, height, bands, "EPSG:32611", transform, "uint8", **profile
-        ) as scene:
-            scene.write(pixels)
-            scene.update_tags(TIFFTAG_IMAGEDESCRIPTION="Drawn by rscount demo; not a real place.")
-        path.write_bytes(memory.read())
+    write_geotiff(path, pixels, "EPSG:32611", transform, "Drawn by rscount demo; not a real place.")

@@ -7,8 +7,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from rscount.cores import available_cores
 from rscount.counting.engine import Engine, thresholds_for
-from rscount.counting.runtime import available_cores, cpu_runtime
+from rscount.counting.runtime import cpu_runtime
 from rscount.counting.scaling import view_scenes
 from rscount.datasets.classes import list_names, rename_classes
 from rscount.datasets.folder import class_key

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
@@ -18,9 +18,13 @@ from rscount.imagery.files import PathLike
 from rscount.imagery.georeference import LON_LAT, Georeference, on_earth, same_crs
 from rscount.imagery.shapes import areas_of
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 LAYER_ENDINGS = frozenset(
     {".geojson", ".geojsonl", ".json", ".gpkg", ".shp", ".fgb", ".kml", ".gml", ".sqlite", ".tab"}
 )
+_CSV_POINTS = {"X_POSSIBLE_NAMES": "longitude,x", "Y_POSSIBLE_NAMES": "latitude,y"}
 Aoi = PathLike | Sequence[float]
 """A polygon layer, or left, bottom, right and top as numbers or as text."""
 
@@ -30,7 +34,8 @@ class Layer:
     geometries: NDArray[Any]
     """Valid and two-dimensional; None where a feature has no geometry."""
     crs: str | None
-    fields: dict[str, NDArray[Any]]
+    table: "pa.Table"
+    """Its fields."""
 
 
 def split_layer_name(source: PathLike) -> tuple[Path, str | None]:
@@ -57,24 +62,27 @@ def read_layer(source: PathLike) -> Layer:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Notes on Z and M values, which are dropped.
-            if name is None and path.suffix.lower() not in (".geojson", ".json", ".shp"):
+            if name is None and path.suffix.lower() not in (".geojson", ".json", ".shp", ".csv"):
                 name = _only_layer(path, pyogrio.list_layers(path))
-            meta, _, wkb, columns = pyogrio.raw.read(path, layer=name, force_2d=True)
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, UnicodeError) as error:
+            how = _CSV_POINTS if path.suffix.lower() == ".csv" else {}
+            meta, table = pyogrio.read_arrow(path, layer=name, **how)
+            table.validate(full=True)
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, ValueError) as error:
         why = reason(error).split("; It might help")[0]
         raise LabelError(f"Cannot read {path}: {why}. Check that QGIS can open it.") from error
-    if wkb is None:
+    column = meta["geometry_name"] or "wkb_geometry"
+    if column not in table.column_names:
         raise LabelError(f"{path} has no geometry. Give a point or polygon layer.")
     with np.errstate(invalid="ignore"):
-        geometries = shapely.from_wkb(wkb, on_invalid="fix")
+        geometries = shapely.force_2d(shapely.from_wkb(table[column].to_numpy(), on_invalid="fix"))
     xy, owner = shapely.get_coordinates(geometries, return_index=True)
     geometries[owner[~np.isfinite(xy).all(1)]] = None
     geometries = shapely.make_valid(geometries)
-    crs = on_earth(meta["crs"])
+    crs = on_earth(meta["crs"] or (LON_LAT if how and "longitude" in table.column_names else None))
     # GDAL calls any GeoJSON without a CRS longitude and latitude, even one in metres.
     if same_crs(crs, LON_LAT) and (np.abs(shapely.get_coordinates(geometries)) > (360, 90)).any():
         crs = None
-    return Layer(geometries, crs, dict(zip(meta["fields"], columns, strict=True)))
+    return Layer(geometries, crs, table.drop_columns(column))
 
 
 def _only_layer(path: Path, listing: NDArray[Any]) -> str | None:

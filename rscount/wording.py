@@ -35,3 +35,18 @@ def describe_model(facts: Mapping[str, Any]) -> dict[str, str | None]:
         "Scores": describe_scores(facts["metrics"]),
         "Credits": facts["credits"],
     }
+
+
+def describe_area(km2: float | None) -> str:
+    return "unknown" if km2 is None else f"{km2:,.2f} km²" if km2 >= 10 else f"{km2:.4g} km²"
+
+
+def describe_zone(zone: Mapping[str, Any]) -> tuple[str, ...]:
+    """Its name, count, surveyed area, coverage and density."""
+    if zone["count"] is None:
+        return zone["zone"], "not surveyed", "", "", ""
+    shown = (
+        "" if zone[key] is None else format(zone[key], spec)
+        for key, spec in (("coverage", ".0%"), ("per_ha", ",.4g"))
+    )
+    return zone["zone"], f"{zone['count']:,}", describe_area(zone["area_km2"]), *shown

@@ -36,7 +36,7 @@ def discs(tmp_path_factory):
 def model(discs, tmp_path_factory):
     """Counts red and blue discs in 0.5 m RGB; trained through the command line."""
     path = tmp_path_factory.mktemp("model") / "discs.rscount"
-    run_json("train", "--data", discs, "--steps", 400, "-o", path)
+    run_json("train", "--data", discs, "--steps", 250, "-o", path)
     return path
 
 

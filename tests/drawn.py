@@ -1,10 +1,12 @@
 """Drawn scenes, whose objects are at known places. They test geometry, not accuracy."""
 
 import json
+import os
 import warnings
 
 import geopandas
 import numpy as np
+import pytest
 import rasterio
 from click.testing import CliRunner
 from PIL import Image
@@ -104,6 +106,14 @@ def assert_same_points(found, expected, within=1.5):
         distances, nearest = KDTree(found).query(expected)
         assert distances.max() <= within
         assert len(set(nearest)) == len(found)
+
+
+def needs(found, what):
+    """Skip a test whose program is not installed, except in CI."""
+    if not found:
+        assert not os.environ.get("CI"), f"CI must have {what}"
+        pytest.skip(f"needs {what}")
+    return found
 
 
 def run(*arguments):

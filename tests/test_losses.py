@@ -174,7 +174,7 @@ def test_the_peak_loss_holds_scores_to_a_gaussian_and_offsets_to_the_point():
     entropy = sum(-h * math.log(0.25) - (1 - h) * math.log(0.75) for h in heat)
     location = (heat[0] ** 2 * (1 + 1) + heat[1] ** 2 * (3 + 1)) / 4
     maps = Maps(torch.full((1, 1, 1, 2), math.log(1 / 3)), torch.zeros(1, 2, 1, 2))
-    loss = peak_loss(maps, Targets([np.float32([(3, 1, 0)])], torch.ones(1, 1, 2)), 2.5)
+    loss = peak_loss(maps, Targets([np.float32([(3, 1, 0, 0)])], torch.ones(1, 1, 2)), 2.5)
     assert float(loss) == pytest.approx(10 * (entropy + 0.25 * location) / 2, rel=1e-5)
 
 
@@ -185,7 +185,7 @@ def test_unlabelled_cells_teach_nothing(loss):
     logits, known = torch.zeros(1, 2, 4, 8, requires_grad=True), torch.ones(1, 4, 8)
     known[..., 4:] = 0
     loss(
-        Maps(logits, torch.zeros(1, 2, 4, 8)), Targets([np.float32([(5, 5, 0)])], known)
+        Maps(logits, torch.zeros(1, 2, 4, 8)), Targets([np.float32([(5, 5, 0, 0)])], known)
     ).backward()
     assert logits.grad[..., :4].all()
     assert not logits.grad[..., 4:].any()

@@ -16,7 +16,7 @@ import rscount
 from rscount import limits
 from rscount.counting.runtime import cpu_runtime
 from rscount.model import load_model
-from rscount.training.export import load_network
+from rscount.network.weights import load_network
 
 
 def altered(model, member, change):

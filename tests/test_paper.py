@@ -14,12 +14,13 @@ from torch.nn import functional
 
 import rscount
 from rscount.counting.runtime import cpu_runtime
+from rscount.devices import choose_device, choose_half
 from rscount.network.onkl import OnKLNet
 from rscount.network.point_losses import Targets
+from rscount.network.weights import load_network
 from rscount.training.backbones import architecture_for
 from rscount.training.crops import Batch
-from rscount.training.devices import choose_device, choose_half
-from rscount.training.export import load_network, size_of
+from rscount.training.export import size_of
 from rscount.training.objective import Objective
 from rscount.training.pretrained import load_weights
 from rscount.training.recipe import make_recipe
@@ -42,7 +43,7 @@ def objective(preset="paper", **settings):
 def batch(objects=True):
     points = scatter(48, 48, spacing=16, border=0) if objects else np.zeros((0, 2))
     pixels = torch.from_numpy(np.stack([draw(48, 48, points, seed) for seed in range(2)])).float()
-    labels = np.column_stack([points, np.zeros(len(points))]).astype(np.float32)
+    labels = np.pad(points, ((0, 0), (0, 2))).astype(np.float32)
     return Batch(pixels, Targets([labels] * 2, torch.ones(2, 12, 12)))
 
 
@@ -98,8 +99,8 @@ def test_the_preset_has_the_papers_settings():
 
 
 def test_the_total_is_equation_5():
-    weighted = objective().terms(batch(), "joint")
-    plain = objective(feature_weight=1, relation_weight=1).terms(batch(), "joint")
+    weighted = objective()(batch(), "joint").terms
+    plain = objective(feature_weight=1, relation_weight=1)(batch(), "joint").terms
     weights = {"student": 1, "teacher": 1, "feature": 0.5, "relation": 5e-3}
     assert {name: (weighted[name] / plain[name]).item() for name in weighted} == pytest.approx(
         weights
@@ -109,7 +110,7 @@ def test_the_total_is_equation_5():
 @pytest.mark.parametrize("preset", ["fast", "paper"])
 def test_where_each_loss_sends_gradient(preset):
     goal = objective(preset)
-    terms = goal.terms(batch(), "joint")
+    terms = goal(batch(), "joint").terms
     assert {name: reached(goal.network, term) for name, term in terms.items()} == {
         "student": {"shared", "student.groups", "student.head"},
         "teacher": {"shared", "teacher.groups", "teacher.head"},
@@ -121,10 +122,10 @@ def test_where_each_loss_sends_gradient(preset):
 def test_the_second_stage_leaves_the_teacher_alone():
     goal = objective(mode="two-stage")
     network = goal.network
-    first = sum(goal.terms(batch(), "teacher").values())
+    first = sum(goal(batch(), "teacher").terms.values())
     assert reached(network, first) == {"shared", "teacher.groups", "teacher.head"}
     before = {name: value.clone() for name, value in network.state_dict().items()}
-    second = sum(goal.terms(batch(), "distil").values())
+    second = sum(goal(batch(), "distil").terms.values())
     assert reached(network, second) == {"student.groups", "student.head", "adapters"}
     moved = {
         name.split(".")[0]
@@ -140,7 +141,7 @@ def test_the_relation_loss_alone_moves_the_student_towards_the_teacher():
     optimiser = torch.optim.Adam([*student.parameters(), *goal.network.adapters.parameters()], 1e-4)
     start, losses = student[0][0].conv.weight.detach().clone(), []
     for _ in range(15):
-        loss = goal.terms(batch(), "joint")["relation"]
+        loss = goal(batch(), "joint").terms["relation"]
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -152,7 +153,7 @@ def test_the_relation_loss_alone_moves_the_student_towards_the_teacher():
 @pytest.mark.parametrize("preset", ["fast", "paper"])
 def test_crops_with_no_objects_train(preset):
     goal = objective(preset)
-    loss = sum(goal.terms(batch(objects=False), "joint").values())
+    loss = sum(goal(batch(objects=False), "joint").terms.values())
     assert {"student.head", "teacher.head"} <= reached(goal.network, loss)
     assert all(p.grad.isfinite().all() for p in goal.network.parameters() if p.grad is not None)
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from drawn import needs
 
 ISOLATED = ["unshare", "--user", "--map-root-user", "--net"]
 # In a namespace with no network, the kernel counts every attempt: from C and from children too.
@@ -24,9 +25,8 @@ print("RESULT", values[names.index("OutNoRoutes")], "torch" in sys.modules, even
 
 
 def watch(tmp_path, code, *arguments):
-    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
-        assert not os.environ.get("CI"), "CI must be able to run this without a network"
-        pytest.skip("needs a Linux network namespace")
+    can_isolate = shutil.which("unshare") and not subprocess.run([*ISOLATED, "true"]).returncode
+    needs(can_isolate, "a Linux network namespace")
     environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
     command = [*ISOLATED, sys.executable, "-c", WATCHER, code, *map(str, arguments)]
     done = subprocess.run(

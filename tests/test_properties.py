@@ -1,5 +1,7 @@
 """Seeded properties of tiling, georeferencing, merging and scoring."""
 
+import json
+
 import numpy as np
 import pytest
 import rasterio
@@ -14,6 +16,7 @@ from rscount.counting.tiler import Block, Tiler
 from rscount.imagery.georeference import LON_LAT, Georeference
 from rscount.imagery.pixels import Rect
 from rscount.metrics import Trial, average_precision, balanced_thresholds, tally
+from rscount.outputs.lines import decimals, joined
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -165,3 +168,12 @@ def test_average_precision_and_the_balanced_threshold():
     trials = [trial([(0, 0.9), (500, 0.8), (100, 0.6), (600, 0.2)], [0, 100, 200])]
     assert average_precision(trials, 1) == pytest.approx((1 + 2 / 3) / 3)
     assert balanced_thresholds(trials, 1) == pytest.approx((0.4,))
+
+
+@given(st.lists(st.floats(-1e9, 1e9), min_size=1), st.integers(1, 8))
+def test_numbers_are_written_as_python_writes_them(values, places):
+    text = joined([decimals(np.array(values), places), b" "], len(values)).decode().split()
+    assert [json.loads(word) for word in text] == pytest.approx(
+        values, abs=0.51 * 10**-places, rel=1e-15
+    )
+    assert all(len(word.partition(".")[2]) == places for word in text)

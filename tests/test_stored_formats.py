@@ -12,8 +12,8 @@ from drawn import assert_same_points, pixels_of
 import rscount
 from rscount.model import load_model
 from rscount.network.onkl import OnKLNet
+from rscount.network.weights import load_network
 from rscount.training.checkpoint import Checkpoint
-from rscount.training.export import load_network
 
 STORED = Path(__file__).with_name("stored")
 

@@ -11,10 +11,12 @@ import rscount
 from rscount.datasets.loading import DataOptions, load_dataset
 from rscount.imagery.view import View
 from rscount.training import store
+from rscount.training.augmentation import USUAL
 from rscount.training.crops import Crops
 from rscount.training.recipe import make_recipe
 from rscount.training.schedule import Schedule
 from rscount.training.sight import choose_sight
+from rscount.training.validation import is_worth_keeping
 
 
 def pieces_of(dataset, recipe, split="all"):
@@ -31,14 +33,14 @@ def pieces_of(dataset, recipe, split="all"):
 @pytest.mark.parametrize(("preset", "narrow"), [("fast", 8192), ("fast", 0), ("paper", 8192)])
 def test_in_crops_every_disc_on_known_ground_has_its_label(tmp_path, monkeypatch, preset, narrow):
     monkeypatch.setattr(store, "_NARROW_BYTES", narrow)
-    monkeypatch.setattr("rscount.training.augmentation._GREY_SHARE", 0)
+    monkeypatch.setattr("rscount.training.crops.USUAL", USUAL._replace(grey=0))
     points = scatter(600, 500, seed=2)
     save(tmp_path / "scene.tif", draw(600, 500, points))
     point_layer(points[points[:, 0] < 300]).to_file("scene.gpkg")
     recipe = make_recipe(preset=preset)
     pieces = pieces_of(load_dataset("scene.tif"), recipe, "train")
     monkeypatch.setattr("rscount.imagery.scene.Scene.read", None)  # Crops never decode the file.
-    pixels, targets = Crops(pieces, recipe).batch(0)
+    pixels, targets, *_ = Crops(pieces, recipe).batch(0)
     labels, known = targets.points, targets.known
     assert 0.1 < known.mean() < 0.9
     is_red = (pixels[:, 0] - pixels[:, 1] > 110).numpy()
@@ -53,7 +55,7 @@ def test_in_crops_every_disc_on_known_ground_has_its_label(tmp_path, monkeypatch
     centres = [
         red[int(y), int(x)]
         for red, own in zip(is_red, labels, strict=True)
-        for x, y, _ in own
+        for x, y, *_ in own
         if min(x, y) >= 0 and max(x, y) < recipe.crop
     ]
     assert np.mean(centres) > 0.95
@@ -72,8 +74,10 @@ def test_a_batch_depends_only_on_the_seed_and_the_step(discs):
 def test_large_objects_are_shrunk_to_what_the_student_sees(tmp_path, scene):
     point_layer(scene.points).buffer(20, cap_style="square").to_file("boxes.gpkg")
     boxes = load_dataset(scene.path, DataOptions("boxes.gpkg")).images
-    assert choose_sight(boxes, make_recipe())[0].gsd == pytest.approx(2, rel=0.01)
-    assert choose_sight(boxes, make_recipe(object_size="20m"))[0].gsd == pytest.approx(1, rel=0.01)
+    assert choose_sight(boxes, make_recipe())[0].gsd == pytest.approx(2.5, rel=0.01)
+    assert choose_sight(boxes, make_recipe(object_size="20m"))[0].gsd == pytest.approx(
+        1.25, rel=0.01
+    )
     assert choose_sight(boxes, make_recipe(preset="paper"))[0].gsd == pytest.approx(0.5, rel=0.01)
 
 
@@ -119,8 +123,13 @@ def test_the_default_schedule_is_sized_to_the_data_and_capped():
     assert Schedule.of(make_recipe(steps=10), 2, "").progress(5, 1e9) == 0.5
 
 
-def test_a_time_limit_ends_the_run_with_the_best_weights(discs):
+def test_a_time_limit_ends_the_run(discs):
     record = rscount.train(discs, time="1s").model.card.training
-    best = max(reversed(record["history"]), key=lambda scores: scores["f1"])
-    assert record["best_step"] == best["step"]
-    assert record["history"][-1]["step"] == record["steps"]
+    assert record["history"][-1]["step"] == record["steps"] < 500
+
+
+def test_later_weights_are_kept_unless_validation_is_clearly_against_them():
+    fast, paper, earlier = make_recipe(), make_recipe(preset="paper"), [{"f1": 0.8, "mae": 3}]
+    assert is_worth_keeping({"f1": 0.76, "true": 30}, earlier, fast)
+    assert not is_worth_keeping({"f1": 0.76, "true": 3000}, earlier, fast)
+    assert not is_worth_keeping({"f1": 0.9, "mae": 3.1}, earlier, paper)

@@ -6,7 +6,18 @@ from typing import Any
 import click
 
 import rscount
-from rscount.cli import demo, evaluate, info, predict, train
+from rscount.cli import (
+    demo,
+    estimate,
+    evaluate,
+    export,
+    info,
+    predict,
+    qgis_plugin,
+    review,
+    summarize,
+    train,
+)
 from rscount.cli.interruption import INTERRUPTED, exit_promptly_on_interrupt, interrupted
 from rscount.cli.printing import printable
 
@@ -34,7 +45,10 @@ def main() -> None:
     """
 
 
-for _command in (demo.demo, train.train, predict.predict, evaluate.evaluate, info.info):
+for _command in (
+    demo.demo, train.train, predict.predict, evaluate.evaluate, info.info, export.export,
+    summarize.summarize, review.review, estimate.estimate, qgis_plugin.qgis_plugin,
+):  # fmt: skip
     main.add_command(_command)
 
 

@@ -11,9 +11,7 @@ from rscount.cli.printing import print_facts, print_json
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", default="rscount-demo")
-@click.option(
-    "--seed", type=click.IntRange(0), default=0, show_default=True, help="Picks the drawing."
-)
+@options.seed("Picks the drawing.")
 @options.overwrite
 @options.reporting
 def demo(as_json: bool, **arguments: Any) -> None:
@@ -30,9 +28,11 @@ def demo(as_json: bool, **arguments: Any) -> None:
             "Model": prediction.model.name,
             "Scene": result.scene,
             "Points": prediction.output,
+            "Report": result.report,
         }
     )
     click.echo(
         "The scene is drawn, not a photograph: it shows that rscount runs, not how accurate it "
-        "is.\nOpen both files in QGIS, then try: rscount predict your-scene.tif -o points.geojson"
+        "is.\nOpen the scene and the points in QGIS, then try: "
+        "rscount predict your-scene.tif -o points.geojson"
     )

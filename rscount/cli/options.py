@@ -83,6 +83,7 @@ threads = click.option(
 )
 resume = click.option("--resume", is_flag=True, help="Go on from where the same command stopped.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
+counted_aoi = click.option("--aoi", metavar="LAYER|BBOX", help="The part that was counted.")
 data = click.option(
     "--data",
     multiple=True,
@@ -90,6 +91,18 @@ data = click.option(
     metavar="PATH",
     help="A folder of labelled imagery, or one raster. Repeats.",
 )
+
+
+def output(default: str, meaning: str) -> Callable[[Command], Command]:
+    return click.option(
+        "-o", "--output", default=default, show_default=True, metavar="FILE", help=meaning
+    )
+
+
+def seed(meaning: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True, help=meaning
+    )
 
 
 def label_options(command: Command) -> Command:

@@ -8,13 +8,12 @@ import click
 import rscount
 from rscount import limits
 from rscount.cli import options
-from rscount.cli.printing import print_facts, print_json, print_table
-from rscount.wording import describe_counts, describe_pixel_size
+from rscount.cli.printing import LISTED, print_facts, print_json, print_table, print_zones
+from rscount.wording import describe_area, describe_counts, describe_pixel_size
 
 if TYPE_CHECKING:
     from rscount.counting.results import Prediction, SceneCount
 
-_LISTED_SCENES = 50
 _COORDINATE_NOTES = {
     "pixels": "No georeference: the points are in pixel coordinates (column, -row).",
     "map, no CRS": "No CRS: the points are in the scene's own map coordinates.",
@@ -49,7 +48,15 @@ _COORDINATE_NOTES = {
     show_default=True,
     help="Pixels a side of a patch.",
 )
+@click.option("--zones", metavar="LAYER", help="Also count in each polygon of this layer.")
+@click.option("--zones-out", metavar="FILE", help="The zones with their counts, as a layer or CSV.")
+@click.option("--density", metavar="FILE.tif", help="A raster of the count in each cell.")
+@click.option("--report", metavar="FILE.html", help="A page with an overview and sample patches.")
+@click.option(
+    "--device", default="cpu", show_default=True, metavar="cpu|cuda|auto", help="Where to count."
+)
 @options.threads
+@click.option("--scheduler", metavar="ADDRESS", help="Count on this Dask cluster.")
 @options.resume
 @options.overwrite
 @options.reporting
@@ -58,29 +65,33 @@ def predict(as_json: bool, **arguments: Any) -> None:
     to_stdout = arguments["output"] == "-"
     if arguments["resume"] and (to_stdout or arguments["output"] is None):
         raise click.UsageError("--resume needs the output file of the run that stopped: add -o.")
+    if arguments["zones_out"] and not arguments["zones"]:
+        raise click.UsageError("--zones-out needs a polygon layer to count in: add --zones.")
     result = rscount.predict(**arguments)
     if as_json:
         print_json(result.to_dict(), err=to_stdout)
     else:
-        print_summary(result, err=to_stdout)
+        files = {"Zones": "zones_out", "Density": "density", "Report": "report"}
+        print_summary(result, {name: arguments[key] for name, key in files.items()}, err=to_stdout)
 
 
-def print_summary(result: "Prediction", *, err: bool = False) -> None:
+def print_summary(result: "Prediction", files: dict[str, str], *, err: bool = False) -> None:
     scenes, model, card = result.scenes, result.model, result.model.card
     if len(scenes) > 1:
-        rows = [(s.scene, f"{s.count:,}", _area(s.area_km2)) for s in scenes[:_LISTED_SCENES]]
-        if len(scenes) > len(rows):
-            rows.append((f"{len(scenes) - len(rows):,} more, listed by --json", "", ""))
-        print_table(("Scene", "Count", "Area"), rows, err=err)
+        rows = [(s.scene, f"{s.count:,}", describe_area(s.area_km2)) for s in scenes[:LISTED]]
+        print_table(("Scene", "Count", "Area"), rows, len(scenes), err=err)
+    if result.zones is not None:
+        print_zones(result.zones, err=err)
     bands = _distinct(",".join(map(str, scene.bands)) for scene in scenes)
     facts = {
         "Count": f"{result.count:,}"
         + (f" ({describe_counts(result.classes)})" if card.classes[1:] else ""),
-        "Area": _area(result.area_km2),
+        "Area": describe_area(result.area_km2),
         "Model": f"{model.name}, which counts {', '.join(card.classes)}",
         "Bands": f"{bands} as {', '.join(card.bands)}",
         "Scale": _distinct(_scale(scene, card.gsd) for scene in scenes),
         "Points": result.output,
+        **files,
         "Note": _COORDINATE_NOTES.get(scenes[0].coordinates),
     }
     print_facts(facts, err=err)
@@ -90,10 +101,6 @@ def print_summary(result: "Prediction", *, err: bool = False) -> None:
             "(`rscount info` lists them), or make one with `rscount train`.",
             err=err,
         )
-
-
-def _area(km2: float | None) -> str:
-    return "unknown" if km2 is None else f"{km2:,.2f} km²" if km2 >= 10 else f"{km2:.4g} km²"
 
 
 def _scale(scene: "SceneCount", gsd: float | None) -> str:

@@ -1,10 +1,18 @@
 """Results for people and for programs."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from rscount.wording import describe_zone
+
+if TYPE_CHECKING:
+    from rscount.survey.zones import ZoneCounts
+
+LISTED = 50
+"""Rows of a table that could have thousands."""
 
 
 def print_json(result: Any, *, err: bool = False) -> None:
@@ -20,8 +28,9 @@ def print_facts(facts: Mapping[str, object], *, err: bool = False) -> None:
 
 
 def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[object]], *, err: bool = False
+    header: Sequence[str], rows: Sequence[Sequence[object]], total: int = 0, *, err: bool = False
 ) -> None:
+    """`total` is how many rows there would be, if not all are given."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -34,7 +43,17 @@ def print_table(
         table.add_row(
             *(Text(printable(str(cell))) for cell in row)
         )  # Text is never read as markup.
+    if total > len(rows):
+        table.add_row(f"{total - len(rows):,} more, listed by --json")
     Console(stderr=err).print(table)
+
+
+def print_zones(zones: "ZoneCounts", *, err: bool = False) -> None:
+    rows = zones.rows()
+    header = ("Zone", "Count", "Surveyed", "Coverage", "A hectare")
+    print_table(header, [describe_zone(row) for row in rows[:LISTED]], len(rows), err=err)
+    if zones.outside:
+        click.echo(f"{zones.outside:,} points are in no zone.", err=err)
 
 
 def printable(text: str) -> str:

@@ -14,9 +14,7 @@ from rscount.wording import describe_scores
 @click.command()
 @options.data
 @options.label_options
-@click.option(
-    "-o", "--output", default="model.rscount", show_default=True, metavar="FILE", help="The model."
-)
+@options.output("model.rscount", "The model.")
 @click.option("--from", "start", metavar="FILE|NAME", help="Fine-tune this model.")
 @click.option(
     "--object-size",

@@ -9,6 +9,8 @@ from rscount.architecture import GRID
 from rscount.counting.tiler import Block
 from rscount.imagery.pixels import Rect
 
+MapPair = tuple[NDArray[np.float32], NDArray[np.float32]]
+"""Scores (classes × H/4 × W/4) and offsets (2 × H/4 × W/4)."""
 Found = NDArray[Any]
 FOUND = np.dtype([("xy", "<f8", 2), ("score", "<f4"), ("class", "<u2"), ("place", "u1")])
 """A point in the pixels that the model saw."""
@@ -18,7 +20,7 @@ INNER, AT_SEAM, GUEST = range(3)
 SEAM = 2 * GRID
 _INSET = 0.01
 _NEIGHBOURS = ((-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, -1), (-1, 1), (1, 1))
-_SAME_OBJECT = 5.0
+SAME_OBJECT = 5.0
 """Pixels between two neighbouring cells' points, below which they mean one object."""
 
 
@@ -69,7 +71,7 @@ def _peaks(
         gap = np.hypot(
             across[others] + dx * GRID - across[cells], down[others] + dy * GRID - down[cells]
         )
-        cells = cells[~(exists & is_better & (gap < _SAME_OBJECT))]
+        cells = cells[~(exists & is_better & (gap < SAME_OBJECT))]
     return cells
 
 

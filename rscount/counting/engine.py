@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import tee
@@ -14,8 +14,7 @@ from shapely.geometry.base import BaseGeometry
 
 from rscount import limits
 from rscount.architecture import GRID
-from rscount.counting.decoding import FOUND, Found, decode
-from rscount.counting.runtime import MapPair, Runtime
+from rscount.counting.decoding import FOUND, Found, MapPair, decode
 from rscount.counting.tiler import DEFAULT_TILE_SIZE, Block, Tiler
 from rscount.errors import SettingError
 from rscount.imagery.pixels import Bytes, Mask, Pixels, Rect
@@ -23,13 +22,24 @@ from rscount.imagery.shapes import rasterise
 from rscount.imagery.view import PixelSource, Sight
 from rscount.model import Card
 
+Runtime = Callable[[Bytes], MapPair]
+"""The network, on bands × H × W pixels."""
+
 
 class Job(NamedTuple):
     source: PixelSource
     region: BaseGeometry | None = None
     """The part to count, in the source's pixels; None for all."""
-    done: Container[int] = ()
+    done: Collection[int] = ()
     """Numbers of blocks to leave out."""
+
+
+class Share(NamedTuple):
+    """Some of a job's blocks."""
+
+    job_number: int
+    job: Job
+    blocks: Iterable[Block]
 
 
 class BlockResult(NamedTuple):
@@ -59,7 +69,8 @@ def thresholds_for(card: Card, threshold: float | None) -> tuple[float, ...]:
 
 @dataclass(frozen=True)
 class Engine:
-    runtime: Runtime
+    runtime: Runtime | None
+    """None for an engine that only lays out blocks, for a cluster's workers to count."""
     card: Card
     thresholds: Sequence[float]
     threads: int = 1
@@ -75,17 +86,23 @@ class Engine:
         everything = tiler.blocks(source.extent, is_striped=source.is_striped, region=job.region)
         return (block for block in everything if block.number not in job.done)
 
+    def shares(self, jobs: Iterable[Job]) -> Iterator[Share]:
+        return (Share(number, job, self.blocks(job)) for number, job in enumerate(jobs))
+
     def run(self, jobs: Iterable[Job]) -> Iterator[tuple[int, BlockResult]]:
-        """Each block's result with its job's index, in order. This thread reads; others count."""
+        return self.count(self.shares(jobs))
+
+    def count(self, shares: Iterable[Share]) -> Iterator[tuple[int, BlockResult]]:
+        """Each block's result with its job's number, in order. This thread reads; others count."""
         running: deque[tuple[int, Future[BlockResult]]] = deque()
         pool = ThreadPoolExecutor(self.threads)
         try:
-            for index, job in enumerate(jobs):
-                blocks, to_read = tee(self.blocks(job))
+            for index, job, own in shares:
+                blocks, to_read = tee(own)
                 windows = job.source.read_windows(block.window for block in to_read)
                 for pixels, block in zip(windows, blocks, strict=True):
                     region = _region_in(job.region, block.window)
-                    task = pool.submit(self._count, pixels, block, job.source.extent, region)
+                    task = pool.submit(self._count_block, pixels, block, job.source.extent, region)
                     running.append((index, task))
                     # With one thread, reading must not run beside counting.
                     while len(running) > 2 * self.threads - 2:
@@ -95,7 +112,7 @@ class Engine:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _count(
+    def _count_block(
         self, pixels: Pixels, block: Block, extent: Rect, region: BaseGeometry | None
     ) -> BlockResult:
         data, valid = pixels
@@ -123,6 +140,7 @@ class Engine:
 
     def _maps(self, data: Bytes, window: Rect, extent: Rect) -> MapPair:
         """The window's maps. Past the scene's edges the network sees black, as in training."""
+        assert self.runtime is not None
         left, top, right, bottom = np.equal(window, extent) * self.card.rim
         stride, (height, width) = self.card.architecture.stride, data.shape[1:]
         padding = (0, 0), (top, bottom + -height % stride), (left, right + -width % stride)

@@ -13,7 +13,7 @@ from rscount.counting.decoding import FOUND, Found
 from rscount.counting.merging import RADIUS, first_sighting, merge
 from rscount.counting.spool import Spool
 from rscount.errors import SceneError, SettingError
-from rscount.imagery.georeference import LON_LAT, same_crs
+from rscount.imagery.ground import Ground, common_crs
 from rscount.imagery.pixels import Floats
 from rscount.imagery.shapes import carry_points, carry_shape, contacts
 from rscount.imagery.view import View
@@ -30,7 +30,7 @@ class Mosaic:
             raise SettingError(f"The overlap must be merge or keep, not {overlap!r}.")
         self.views = views
         self._rasters = [view.scene.georeference for view in views]
-        self.crs = self._common_crs()
+        self.crs = common_crs([view.scene for view in views])
         self._earlier: dict[int, list[int]] = defaultdict(list)
         self._has_later: set[int] = set()
         for earlier, later, share in [] if overlap == "keep" else contacts(self._rasters):
@@ -45,16 +45,9 @@ class Mosaic:
         self._rim_points: dict[int, Floats] = {}
         self._surveyed = lru_cache(maxsize=256)(Spool.surveyed)
 
-    def _common_crs(self) -> str | None:
-        first = self._rasters[0].crs
-        for view, raster in zip(self.views, self._rasters, strict=True):
-            if (raster.crs is None) != (first is None):
-                lacking, placed = (view, self.views[0]) if first else (self.views[0], view)
-                raise SceneError(
-                    f"{lacking.scene.name} has no CRS and {placed.scene.name} has one, so their "
-                    "points cannot share a layer. Count them separately."
-                )
-        return first if all(same_crs(first, raster.crs) for raster in self._rasters) else LON_LAT
+    def ground(self, spool: Spool) -> Ground:
+        surveyed = [self._surveyed(spool, scene) for scene in range(len(self.views))]
+        return Ground.of_parts(self.views, surveyed)
 
     def settle(self, spool: Spool, scene: int) -> tuple[Iterator[Found], float | None]:
         """A scene's final points and square metres. Take the scenes, and their points, in order."""

@@ -17,6 +17,8 @@ from rscount.outputs.points import PointTable
 if TYPE_CHECKING:
     import geopandas
 
+    from rscount.survey.zones import ZoneCounts
+
 
 @dataclass(frozen=True)
 class SceneCount:
@@ -42,6 +44,7 @@ class Prediction:
     output: Path | None
     seconds: float
     table: PointTable = field(repr=False)
+    zones: "ZoneCounts | None" = field(default=None, repr=False)
 
     @property
     def count(self) -> int:
@@ -71,7 +74,7 @@ class Prediction:
             "model": self.model.name,
             "output": self.output and str(self.output),
             "seconds": round(self.seconds, 3),
-        }
+        } | (self.zones.to_dict() if self.zones else {})
 
 
 def tally_scenes(mosaic: Mosaic, spool: Spool, model: Model) -> tuple[PointTable, list[SceneCount]]:
@@ -83,7 +86,9 @@ def tally_scenes(mosaic: Mosaic, spool: Spool, model: Model) -> tuple[PointTable
         points, square_metres = mosaic.settle(spool, index)
         for found in points:
             pixels = view.to_scene(found["xy"])
-            table.append(index, raster.to_map(pixels, mosaic.crs), pixels, found)
+            table.append(
+                index, raster.to_map(pixels, mosaic.crs), pixels, found["score"], found["class"]
+            )
             tally += np.bincount(found["class"], minlength=len(classes))
         counts.append(
             SceneCount(

@@ -3,18 +3,16 @@
 import io
 import logging
 import math
-import os
 import sys
-from collections.abc import Callable
 from functools import lru_cache
 from queue import Empty, SimpleQueue
 from typing import Any, Literal
 
 import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
 
 from rscount.architecture import GRID
+from rscount.counting.decoding import MapPair
 from rscount.errors import reason
 from rscount.imagery.pixels import Bytes
 from rscount.model import Model, damaged
@@ -27,9 +25,6 @@ from openvino.frontend import FrontEndManager  # noqa: E402
 
 log = logging.getLogger(__name__)
 
-MapPair = tuple[NDArray[np.float32], NDArray[np.float32]]
-Runtime = Callable[[Bytes], MapPair]
-"""Bands × H × W pixels in; scores (classes × H/4 × W/4) and offsets (2 × H/4 × W/4) out."""
 Precision = Literal["int8", "float"]
 
 CHECK_TOLERANCE = 0.2
@@ -42,12 +37,6 @@ _OPERATIONS = frozenset({
 })  # fmt: skip
 _VALUES_A_PIXEL, _VALUES_A_LAYER = 128, 2**23
 """Twice and more what the largest recipe needs, for a feature map and for weights."""
-
-
-def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class CpuRuntime:

@@ -5,13 +5,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rscount import limits
 from rscount.counting.engine import sight_of
-from rscount.counting.runtime import CpuRuntime, cpu_runtime
 from rscount.imagery.pixels import Bytes, Rect, resize
 from rscount.imagery.scene import Scene
 from rscount.imagery.view import View
@@ -104,7 +103,9 @@ def _readings(
     scenes: Sequence[Scene], model: Model, bands: Sequence[int] | None
 ) -> Iterator[_Reading]:
     """From the largest scale down."""
-    runtime, window = cpu_runtime(model, 1, "float"), model.card.ruler_window
+    from rscount.counting.runtime import cpu_runtime  # A cluster's client may do without it.
+
+    run, window = cpu_runtime(model, 1, "float").outputs, model.card.ruler_window
     for tier, first, count in _TIERS:
         if min(min(scene.width, scene.height) for scene in scenes) * tier < window:
             return
@@ -113,7 +114,7 @@ def _readings(
         for octave in np.arange(first, -2 - _STEP / 2, -_STEP):
             windows = [each for block in blocks for each in _windows(block, 2**octave, window)]
             if windows:
-                yield _read(runtime, windows, float(octave + math.log2(tier)))
+                yield _read(list(map(run, windows)), float(octave + math.log2(tier)))
 
 
 def _blocks(view: View, side: int, count: float) -> Iterator[Bytes]:
@@ -138,8 +139,7 @@ def _windows(block: Bytes, scale: float, window: int) -> Iterator[Bytes]:
             yield pixels
 
 
-def _read(runtime: CpuRuntime, windows: Sequence[Bytes], octave: float) -> _Reading:
-    outputs = [runtime.outputs(window) for window in windows]
+def _read(outputs: Sequence[Any], octave: float) -> _Reading:
     scores = np.stack([output["scores"] for output in outputs])
     zooms = np.array([output["zoom"].item() for output in outputs])
     weights = scores.mean((1, 2, 3, 4)) + 1e-9

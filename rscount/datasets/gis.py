@@ -10,7 +10,8 @@ from rscount.datasets.coco import is_geojson
 from rscount.datasets.folder import Folder
 from rscount.datasets.types import UNNAMED, Objects, Reading
 from rscount.errors import LabelError
-from rscount.layers import LAYER_ENDINGS, read_layer
+from rscount.imagery.pixels import Mask
+from rscount.layers import LAYER_ENDINGS, Layer, read_layer
 
 CLASS_FIELDS = ("class", "classname", "label", "category")
 
@@ -58,30 +59,37 @@ def _layers(folder: Folder) -> list[Path]:
 
 
 def _objects(source: str, reading: Reading) -> tuple[Objects, str | None]:
-    """A layer's objects in its own coordinates, and its CRS."""
     layer = read_layer(source)
-    shapes = layer.geometries
-    columns = {plain_name(name): values for name, values in layer.fields.items()}
-    field = next((columns[name] for name in CLASS_FIELDS if name in columns), [None] * len(shapes))
-    names = np.array([_class_name(value) for value in field], str)
+    reading.dropped["without a geometry"] += int(_is_blank(layer).sum())
+    return layer_objects(layer), layer.crs
 
-    blank = shapely.is_missing(shapes) | shapely.is_empty(shapes)
-    reading.dropped["without a geometry"] += int(blank.sum())
+
+def layer_objects(layer: Layer) -> Objects:
+    """In the layer's own coordinates."""
+    shapes, blank = layer.geometries, _is_blank(layer)
+    columns = {plain_name(name): name for name in layer.table.column_names}
+    field = next((columns[name] for name in CLASS_FIELDS if name in columns), None)
+    values = [None] * len(shapes) if field is None else layer.table[field].to_pylist()
+    names = np.array([_class_name(value) for value in values], str)
+
     # Each point of a multipoint is an object; all the parts of a multipolygon are one.
     is_points = ~blank & (shapely.get_dimensions(shapes) == 0)
     xy, owner = shapely.get_coordinates(shapes[is_points], return_index=True)
     others = ~blank & ~is_points
-    parts = (
-        Objects.at(xy, names[is_points][owner]),
-        Objects.in_shapes(shapes[others], names[others]),
-    )
-    return Objects.joined(parts), layer.crs
+    points = Objects.at(xy, names[is_points][owner])
+    if not others.any():
+        return points
+    return Objects.joined([points, Objects.in_shapes(shapes[others], names[others])])
+
+
+def _is_blank(layer: Layer) -> Mask:
+    return np.asarray(shapely.is_missing(layer.geometries) | shapely.is_empty(layer.geometries))
 
 
 def _class_name(value: object) -> str:
-    if isinstance(value, float):  # Integer fields with nulls arrive as floats.
-        return UNNAMED if np.isnan(value) else f"{value:g}"
-    return UNNAMED if value is None else str(value)
+    return (
+        f"{value:g}" if isinstance(value, float) else str(UNNAMED if value in (None, "") else value)
+    )
 
 
 def place(

@@ -13,7 +13,7 @@ from shapely.geometry.base import BaseGeometry
 from rscount.datasets.types import LabelledImage
 from rscount.imagery.pixels import Floats, Mask, Rect
 from rscount.imagery.shapes import areas_of, carry_points, carry_shape, contacts
-from rscount.imagery.view import Sight, View
+from rscount.imagery.view import View
 
 _WIDEST_GAP = 3
 """In median distances to a label's neighbours. A wider gap may be unlabelled ground."""
@@ -82,9 +82,7 @@ def _span(xy: Floats, spacing: float) -> BaseGeometry:
 
 def on_ground(image: LabelledImage) -> Mask:
     """Which of an image's labels are not over nodata. Only the labelled cells are read."""
-    scene = image.scene
-    bands = tuple(scene.bands.colours)[:3]
-    view = View(scene, Sight(("",) * len(bands)), bands)
+    view = View.to_look_at(image.scene)
     last = np.subtract(view.extent[2:], 1)
     pixels = view.from_scene(image.objects.xy).clip(0, last).astype(int)
     cells, cell_of = np.unique(pixels[:, ::-1] // _CELL, axis=0, return_inverse=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import shapely
 
-from rscount.datasets import coco, dota, gis, matlab, p2pnet, table, voc, yolo
+from rscount.datasets import coco, dota, gis, matlab, p2pnet, review, table, voc, yolo
 from rscount.datasets.classes import choose_classes
 from rscount.datasets.folder import Folder
 from rscount.datasets.ground import labelled_parts, on_ground
@@ -16,11 +16,11 @@ from rscount.datasets.splits import complete_splits, listed_splits
 from rscount.datasets.types import UNNAMED, Dataset, LabelledImage, Objects, Reading
 from rscount.errors import LabelError, reason
 from rscount.imagery.files import PathLike
-from rscount.layers import Aoi, describe_bounds, read_area, split_layer_name
+from rscount.layers import Aoi, Area, describe_bounds, read_area, split_layer_name
 
 # Files named after their images come first, since a stray layer or table may lie in any folder.
 _READERS = (
-    dota.read, matlab.read, p2pnet.read, coco.read, voc.read,
+    review.read, dota.read, matlab.read, p2pnet.read, coco.read, voc.read,
     gis.read_each, table.read_each, yolo.read, gis.read_one, table.read_one,
 )  # fmt: skip
 _CHIP = 1024
@@ -163,10 +163,10 @@ def _labelled_ground(
     images: list[LabelledImage], reading: Reading, aoi: Aoi | None, notes: list[str]
 ) -> list[LabelledImage]:
     """The images cut down to where their labels are complete."""
+    if reading.area is not None:
+        images = _within(images, reading.area)
     if aoi is not None:
-        area = read_area(aoi, [image.scene.georeference for image in images])
-        cut = (image.within(area.in_pixels(image.scene.georeference)) for image in images)
-        parts = [part for part in cut if part is not None]
+        parts = _within(images, read_area(aoi, [image.scene.georeference for image in images]))
         kept = sum(part.objects.total for part in parts)
         reading.dropped["outside --aoi"] += sum(image.objects.total for image in images) - kept
         if not kept:
@@ -183,3 +183,8 @@ def _labelled_ground(
         "--aoi can say where they are complete."
     )
     return [replace(part, region_is_inferred=True) for part in parts]
+
+
+def _within(images: list[LabelledImage], area: Area) -> list[LabelledImage]:
+    parts = (image.within(area.in_pixels(image.scene.georeference)) for image in images)
+    return [part for part in parts if part is not None]

@@ -14,6 +14,7 @@ from shapely.geometry.base import BaseGeometry
 from rscount.imagery.pixels import Floats
 from rscount.imagery.scene import Scene
 from rscount.imagery.shapes import areas_of
+from rscount.layers import Area
 
 SPLITS = ("train", "val", "test")
 UNNAMED = "object"
@@ -91,6 +92,8 @@ class Reading:
     bounds: Sequence[float] | None = None
     """Of all the labels as stored, for the message when none lands on the imagery."""
     stated_gsd: dict[Path, float] = field(default_factory=dict)
+    area: Area | None = None
+    """Where the labels are complete, if the file itself says so."""
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,20 @@ def open_raster(source: str, overview: int | None = None) -> DatasetReader:
         )
 
 
+def write_geotiff(
+    path: Path, data: Any, crs: str | None, transform: Any, description: str, valid: Any = None
+) -> None:
+    """Through memory, since GDAL does not report a disk that fills while it closes a file."""
+    shape = (*data.shape[::-1], crs, transform, data.dtype)
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.MemoryFile() as memory:
+        with memory.open("GTiff", *shape, tiled=True, compress="deflate") as raster:
+            raster.write(data)
+            raster.update_tags(TIFFTAG_IMAGEDESCRIPTION=description)
+            if valid is not None:
+                raster.write_mask(valid)
+        path.write_bytes(memory.read())
+
+
 @contextmanager
 def reading(
     source: str, advice: str = "It is cut short or damaged: get a whole copy."

@@ -1,6 +1,9 @@
 """An open raster, with its oddities settled once."""
 
+import logging
 import math
+import os
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, Self
@@ -16,11 +19,13 @@ from rscount import limits
 from rscount.errors import SceneError
 from rscount.imagery.bands import Bands
 from rscount.imagery.collar import is_white
-from rscount.imagery.files import display_name, open_raster, reading
+from rscount.imagery.files import PathLike, display_name, find_scenes, open_raster, reading
 from rscount.imagery.georeference import Georeference
 from rscount.imagery.levels import Levels, Stretch, has_ground
 from rscount.imagery.pixels import Mask, Pixels, Rect
 from rscount.imagery.sample import sample_pixels
+
+log = logging.getLogger(__name__)
 
 _LOW_STRIP = 32
 _STRIP_CACHE_BYTES = 8 * 2**20
@@ -162,6 +167,19 @@ class Scene:
             Rect(x, y, x + 1, y + 1) for y in (0, self.height - 1) for x in (0, self.width - 1)
         )
         return any(is_white(self.read(corner, bands, stretch).data).all() for corner in corners)
+
+
+def open_scenes(sources: PathLike | Iterable[PathLike], gsd: float | None) -> list[Scene]:
+    """Rasters, folders of them or URLs. Every scene is checked before any is used."""
+    scenes = []
+    for source in find_scenes([sources] if isinstance(sources, str | os.PathLike) else sources):
+        with Scene(source, gsd) as scene:
+            scenes.append(scene)
+    if not scenes:
+        raise SceneError("There is no scene. Name a raster, a folder or a URL.")
+    if gsd is not None and all(scene.georeference.crs for scene in scenes):
+        log.warning("--gsd is ignored, since the georeference gives the pixel size.")
+    return scenes
 
 
 def _palette(dataset: DatasetReader) -> NDArray[np.uint8]:

@@ -58,9 +58,8 @@ class View:
         is_found: bool = False,
     ) -> None:
         """`is_found` says that `scale` was worked out from the imagery."""
-        self.scene, self.scale_is_found = scene, is_found
+        self.scene, self.sight, self.scale_is_found = scene, sight, is_found
         self.bands = scene.bands.select(sight.bands, bands)
-        self._levels = sight.levels
         across, down = (scale, scale) if scale else _scale_for(scene, sight)
         width, height = (
             max(1, round(side)) for side in (scene.width * across, scene.height * down)
@@ -74,6 +73,12 @@ class View:
         self.scale = np.array([width / scene.width, height / scene.height])
         self.is_striped = scene.is_striped
         self._flipped = scene.georeference.is_south_up
+
+    @classmethod
+    def to_look_at(cls, scene: Scene, scale: float = 1) -> "View":
+        """The first three bands, for no model in particular."""
+        bands = tuple(scene.bands.colours)[:3]
+        return cls(scene, Sight(("",) * len(bands)), bands, scale)
 
     def to_scene(self, xy: Floats) -> Floats:
         pixels: Floats = xy / self.scale
@@ -97,7 +102,7 @@ class View:
 
     @cached_property
     def stretch(self) -> Stretch | None:
-        return self.scene.stretch(self.bands, self._levels)
+        return self.scene.stretch(self.bands, self.sight.levels)
 
     def read_windows(self, windows: Iterable[Rect]) -> Iterator[Pixels]:
         """The pixels of each window. The file is closed after the last."""

@@ -7,9 +7,9 @@ from rscount.outputs import text
 from rscount.outputs.points import PointTable
 
 _TEXT_WRITERS = {
-    ".geojson": text.write_geojson,
-    ".geojsonl": text.write_geojson_lines,
-    ".csv": text.write_csv,
+    ".geojson": text.geojson,
+    ".geojsonl": text.geojson_lines,
+    ".csv": text.csv_rows,
 }
 ENDINGS = (*_TEXT_WRITERS, ".gpkg", ".shp", ".fgb")
 
@@ -19,17 +19,18 @@ def check_format(output: Path) -> None:
         raise OutputError(f"Cannot tell the format of {output}. End it in {', '.join(ENDINGS)}.")
 
 
+def check_page_name(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise OutputError(f"A report is an HTML page. End {path} in .html.")
+
+
 def write_points(table: PointTable, staged: Path, output: Path) -> None:
     """Write to `staged` the file that will become `output`."""
     ending = output.suffix.lower()
     if ending in _TEXT_WRITERS:
-        _TEXT_WRITERS[ending](table, staged)
+        with staged.open("wb") as stream:
+            stream.writelines(_TEXT_WRITERS[ending](table))
         return
-    from rscount.outputs import binary  # Most of a second of imports that GeoJSON does without.
+    from rscount.outputs.binary import write_binary  # Imports that GeoJSON does without.
 
-    if ending == ".gpkg":
-        binary.write_geopackage(table, staged, output)
-    elif ending == ".shp":
-        binary.write_shapefile(table, staged)
-    else:
-        binary.write_flatgeobuf(table, staged)
+    write_binary(table, staged, output)

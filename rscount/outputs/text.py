@@ -1,68 +1,47 @@
-"""Points as GeoJSON, GeoJSON lines and CSV.
+"""Points as GeoJSON, GeoJSON lines and CSV."""
 
-These are formatted here, a chunk at a time: GDAL's GeoJSON writer takes as long as the network.
-"""
-
+import codecs
 import csv
+import io
 import json
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
 from rscount.imagery.georeference import LON_LAT, reproject
-from rscount.imagery.pixels import Floats
+from rscount.outputs.lines import Column, choices, decimals, joined
 from rscount.outputs.points import PIXEL_DIGITS, SCORE_DIGITS, PointTable, Records
 
 _COORDINATE_DIGITS = 8
 """A millimetre, in degrees."""
 _FEATURE = (
-    '{"type":"Feature","properties":{"class":%s,'
-    f'"score":%.{SCORE_DIGITS}f,"scene":%s,"col":%.{PIXEL_DIGITS}f,"row":%.{PIXEL_DIGITS}f}},'
-    '"geometry":{"type":"Point",'
-    f'"coordinates":[%.{_COORDINATE_DIGITS}f,%.{_COORDINATE_DIGITS}f]}}}}'
+    '{"type":"Feature","properties":{"class":$class$,"score":$score$,"scene":$scene$,'
+    '"col":$col$,"row":$row$},"geometry":{"type":"Point","coordinates":[$x$,$y$]}}'
 )
+_CSV_ROW = "$x$,$y$,$class$,$score$,$scene$,$col$,$row$\r\n"
 # Without this member, readers take any GeoJSON for longitude and latitude.
 _UNPLACED = {"type": "name", "properties": {"name": 'LOCAL_CS["Image",UNIT["unknown",1]]'}}
 
 
-def stream_geojson(table: PointTable, stream: TextIO) -> None:
+def geojson(table: PointTable) -> Iterator[bytes]:
+    """In ASCII, a piece at a time."""
     crs = "" if table.crs else f'"crs":{json.dumps(_UNPLACED)},'
-    stream.write(f'{{"type":"FeatureCollection",{crs}"features":[\n')
-    for number, text in enumerate(_features(table, ",\n")):
-        stream.write(",\n" if number else "")
-        stream.write(text)
-    stream.write("\n]}\n")
+    yield f'{{"type":"FeatureCollection",{crs}"features":['.encode()
+    for number, lines in enumerate(_lines(table, ",\n" + _FEATURE, json.dumps)):
+        yield lines if number else lines[1:]
+    yield b"\n]}\n"
 
 
-def write_geojson(table: PointTable, path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="") as stream:
-        stream_geojson(table, stream)
+def geojson_lines(table: PointTable) -> Iterator[bytes]:
+    return _lines(table, _FEATURE + "\n", json.dumps)
 
 
-def write_geojson_lines(table: PointTable, path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="") as stream:
-        stream.writelines(text + "\n" for text in _features(table, "\n"))
-
-
-def _features(table: PointTable, separator: str) -> Iterator[str]:
-    for records in table.chunks():
-        columns = (*table.fields(records, json.dumps).values(), *_coordinates(table, records).T)
-        values = chain.from_iterable(zip(*(column.tolist() for column in columns), strict=True))
-        yield separator.join([_FEATURE] * len(records)) % tuple(values)
-
-
-def write_csv(table: PointTable, path: Path) -> None:
-    position = ("longitude", "latitude") if table.crs else ("x", "y")
-    with open_csv(path) as stream:
-        writer = csv.writer(stream)
-        writer.writerow((*position, "class", "score", "scene", "col", "row"))
-        for records in table.chunks():
-            xy = _coordinates(table, records).round(_COORDINATE_DIGITS)
-            columns = (*xy.T, *table.fields(records, as_text).values())
-            writer.writerows(zip(*(column.tolist() for column in columns), strict=True))
+def csv_rows(table: PointTable) -> Iterator[bytes]:
+    position = b"longitude,latitude" if table.crs else b"x,y"
+    yield codecs.BOM_UTF8 + position + b",class,score,scene,col,row\r\n"
+    yield from _lines(table, _CSV_ROW, _csv_cell)
 
 
 def open_csv(path: Path) -> TextIO:
@@ -75,8 +54,28 @@ def as_text(cell: str) -> str:
     return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
-def _coordinates(table: PointTable, records: Records) -> Floats:
-    if table.crs is None:
-        return np.asarray(records["xy"])
-    lon, lat = reproject(records["xy"], table.crs, LON_LAT).T
-    return np.column_stack([lon - 360 * np.round(lon / 360), lat])
+def _csv_cell(name: str) -> str:
+    row = io.StringIO()
+    csv.writer(row).writerow([as_text(name)])
+    return row.getvalue().removesuffix("\r\n")
+
+
+def _lines(table: PointTable, template: str, spell: Callable[[str], str]) -> Iterator[bytes]:
+    """`template` for each point, with each `$name$` filled in."""
+    names = {"class": list(map(spell, table.classes)), "scene": list(map(spell, table.scenes))}
+    for records in table.chunks():
+        columns = {field: choices(texts, records[field]) for field, texts in names.items()}
+        columns |= _numbers(table, records)
+        words = enumerate(template.split("$"))
+        yield joined([columns[word] if n % 2 else word.encode() for n, word in words], len(records))
+
+
+def _numbers(table: PointTable, records: Records) -> dict[str, Column]:
+    x, y = reproject(records["xy"], table.crs, LON_LAT).T
+    return {
+        "x": decimals(x - 360 * np.round(x / 360) if table.crs else x, _COORDINATE_DIGITS),
+        "y": decimals(y, _COORDINATE_DIGITS),
+        "score": decimals(records["score"].astype(float), SCORE_DIGITS),
+        "col": decimals(records["pixel"][:, 0], PIXEL_DIGITS),
+        "row": decimals(records["pixel"][:, 1], PIXEL_DIGITS),
+    }

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from rscount.errors import OutputError, reason
 from rscount.imagery.files import PathLike
+from rscount.survey.design import has_checked_plots
 
 _SHAPEFILE_SIDECARS = (".shx", ".dbf", ".prj", ".cpg", ".qix", ".sbn", ".sbx", ".qpj")
 _LOCK = "lock"
@@ -21,10 +22,13 @@ _LOCK = "lock"
 class Workspace:
     """With no output, the folder is a temporary one."""
 
-    def __init__(self, output: Path | None, *, overwrite: bool = False) -> None:
+    def __init__(
+        self, output: Path | None, *, overwrite: bool = False, keeps_edits: bool = False
+    ) -> None:
+        """`keeps_edits` says that the new file will hold all that a person did in the old."""
         # Writing through a link keeps the link.
         self._output = output.resolve() if output and output.is_symlink() else output
-        self._overwrite = overwrite
+        self._overwrite, self._keeps_edits = overwrite, keeps_edits
         self.folder, self._is_finished = Path(), False
         self.check(())
 
@@ -44,6 +48,11 @@ class Workspace:
             if not part.is_file() or not os.access(part, os.W_OK):
                 raise OutputError(
                     f"{part} is not a file that can be replaced. Name another output."
+                )
+            if not self._keeps_edits and has_checked_plots(part):
+                raise OutputError(
+                    f"{part} is a review with checked plots, which is never replaced. Name "
+                    "another output, or add plots to it with `rscount review --extend`."
                 )
             if not self._overwrite:
                 raise OutputError(

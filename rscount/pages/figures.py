@@ -73,6 +73,7 @@ class Picture:
     """A `data:` address that holds the pixels."""
     points: Mapping[str, Sequence[Sequence[float]]]
     """By the style that they are drawn in."""
+    overlay: str | None = None
 
 
 def picture(caption: str, pixels: Bytes, points: Mapping[str, Floats]) -> Picture:

@@ -4,13 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from rscount.errors import OutputError
 from rscount.palette import COLOURS
-
-
-def check_page_name(path: Path) -> None:
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise OutputError(f"A report is an HTML page. End {path} in .html.")
 
 
 def write_page(template: str, path: Path, **values: object) -> None:

@@ -1,27 +1,24 @@
 """`rscount.train`. This module imports no torch, so that it can say how to get it."""
 
-import json
 import logging
 import os
 import time as clock
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
+from rscount.datasets import review
 from rscount.datasets.classes import rename_classes
 from rscount.datasets.loading import Data, DataOptions, load_dataset
 from rscount.datasets.types import UNNAMED, Dataset
-from rscount.errors import LabelError, MissingExtraError, OutputError, SettingError
-from rscount.imagery.files import PathLike, display_name, gdal_settings
+from rscount.errors import LabelError, OutputError, SettingError
+from rscount.extras import require_extra
+from rscount.imagery.files import PathLike, gdal_settings
 from rscount.layers import Aoi
 from rscount.model import DEFAULT_FILE, Model, load_model, starting_model
+from rscount.outputs.formats import check_page_name
 from rscount.outputs.workspace import claim, write_whole
-from rscount.pages.rendering import check_page_name
 from rscount.pages.training import write_training_report
 from rscount.training.recipe import Recipe, make_recipe
 
@@ -76,10 +73,7 @@ def train(
     `start` is `--from`. They take precedence over the TOML file `config`.
     """
     started, path = clock.perf_counter(), Path(output)
-    if not all(map(find_spec, ("torch", "onnx"))):
-        raise MissingExtraError(
-            f"Training needs the train extra. Install it with: {_install_command()}"
-        )
+    require_extra("train", "Training")
     recipe, start = _recipe_and_start(config, settings)
     page = None if report is None else Path(report)
     if page is not None:
@@ -96,7 +90,7 @@ def train(
         _refuse_unusable(dataset)
         _announce(dataset)
 
-        from rscount.training.devices import choose_device
+        from rscount.devices import choose_device
         from rscount.training.run import train_model
 
         processor, resumable = choose_device(device), (KeyboardInterrupt, OutputError, SettingError)
@@ -116,6 +110,8 @@ def train(
             "The model matches few validation labels. Train for longer, give --object-size for "
             "large objects, and see with `rscount info --samples` that every object is labelled."
         )
+    if dataset.layout == review.LAYOUT:
+        log.info("This model has seen the review's plots. To estimate with it, draw a new review.")
     return Training(model, path, clock.perf_counter() - started)
 
 
@@ -161,18 +157,3 @@ def _announce(dataset: Dataset) -> None:
     log.info("%s, counting %s: %s.", dataset.layout, ", ".join(dataset.classes), splits)
     for warning in dataset.warnings():
         log.warning("%s", warning)
-
-
-def _install_command() -> str:
-    """The command for the place that this copy came from, since rscount is on no package index."""
-    try:
-        origin = json.loads(metadata.distribution("rscount").read_text("direct_url.json") or "{}")
-    except metadata.PackageNotFoundError:
-        origin = {}
-    url = origin.get("url", "")
-    if "vcs_info" in origin:
-        return f'pip install "rscount[train] @ git+{display_name(url)}"'
-    if url.startswith("file:"):
-        editable = "-e " if origin.get("dir_info", {}).get("editable") else ""
-        return f'pip install {editable}"{url2pathname(urlsplit(url).path)}[train]"'
-    return 'pip install ".[train]" (in the folder of rscount\'s source)'

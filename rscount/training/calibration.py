@@ -6,8 +6,9 @@ from itertools import accumulate
 
 import numpy as np
 
+from rscount.cores import available_cores
 from rscount.counting.engine import Engine, sight_of
-from rscount.counting.runtime import available_cores, cpu_runtime
+from rscount.counting.runtime import cpu_runtime
 from rscount.datasets.types import Dataset, LabelledImage
 from rscount.imagery.view import View
 from rscount.lengths import Length

@@ -1,6 +1,6 @@
-"""Between a trained network and the parts of a model file."""
+"""A trained network as the parts of a model file."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
@@ -8,14 +8,12 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 from onnx.reference import ReferenceEvaluator
-from safetensors import SafetensorError
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from rscount.errors import reason
-from rscount.model import Model, Part, damaged
+from rscount.model import Part
 from rscount.network.onkl import Counter, OnKLNet
-from rscount.training.onnx_graph import measure_ranges, to_onnx, trace
+from rscount.training.onnx_graph import measure, to_onnx, trace
 
 _CHECK_SIDE = 32
 
@@ -29,12 +27,12 @@ def size_of(counter: Counter) -> tuple[int, float]:
     return sum(parameter.numel() for parameter in counter.parameters()), round(gmacs, 3)
 
 
-def export(network: OnKLNet, samples: Iterable[Tensor], ruled: Counter | None) -> dict[Part, bytes]:
+def export(network: OnKLNet, samples: Sequence[Tensor], ruled: Counter | None) -> dict[Part, bytes]:
     """`samples` are batches of typical pixels, which set the int8 ranges."""
     counter = network.cpu().counter()
     traced = trace(counter)
     graphs: dict[Part, bytes] = {
-        "int8": to_onnx(traced, counter.shared, measure_ranges(traced, samples)),
+        "int8": to_onnx(traced, counter.shared, measure(traced, counter.shared, samples)),
         "float": to_onnx(trace(ruled or counter), counter.shared),
     }
     counting = ("shared.", network.architecture.counter + ".")
@@ -45,20 +43,6 @@ def export(network: OnKLNet, samples: Iterable[Tensor], ruled: Counter | None) -
     }
     check = _check_patch(graphs, counter.shared.first.conv.in_channels)
     return {**graphs, "weights": safetensors.torch.save(weights), "check": check}
-
-
-def load_network(model: Model) -> OnKLNet:
-    """A model's whole network, teacher included."""
-    card = model.card
-    try:
-        weights = safetensors.torch.load(model.part("weights"))
-        # On the meta device, a card that claims huge layers allocates nothing.
-        with torch.device("meta"):
-            network = OnKLNet(card.architecture, len(card.bands), len(card.classes))
-        network.load_state_dict(weights, assign=True)
-    except (SafetensorError, RuntimeError, ValueError) as error:
-        raise damaged(model.name, f"its weights do not fit its card: {reason(error)}") from error
-    return network.float().eval()
 
 
 def _check_patch(graphs: dict[Part, bytes], bands: int) -> bytes:

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _CHECKPOINT_SECONDS = 30
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 10
 _FALSE_HIT, _HARD_PLACES = 0.1, 256
+_BLENDS = (0.5, 0.25)
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
 
 
@@ -36,6 +37,8 @@ class Loop:
         schedule: Schedule,
         validate: Callable[[], dict[str, float]],
         checkpoint: Checkpoint,
+        *,
+        has_start: bool,
     ) -> None:
         self._objective, self._crops, self._schedule = objective, crops, schedule
         self._validate, self._checkpoint = validate, checkpoint
@@ -44,12 +47,13 @@ class Loop:
         self._optimisers = optimisers_for(self._network, self._recipe)
         self._scaler = torch.GradScaler(self._device.type, enabled=objective.half is torch.float16)
         self._best: dict[str, Tensor] = {}
+        self._start = self._weights() if has_start else {}
         self._state = checkpoint.progress
         if tensors := checkpoint.tensors:
             self._network.load_state_dict(tensors["network"])
             for name, optimiser in self._optimisers.items():
                 restore_optimiser(optimiser, tensors[name])
-            self._best = tensors["best"]
+            self._best, self._start = tensors["best"], tensors["start"]
             if self._state.scaler:
                 self._scaler.load_state_dict(self._state.scaler)
             log.info("Resuming at step %d.", self._state.step)
@@ -87,8 +91,25 @@ class Loop:
                     self._save()
                     saved = time.monotonic()
                 bar.update(progress - bar.n)
-        self._network.load_state_dict(self._best)
+        self._network.load_state_dict(self._best_blend())
         return state
+
+    def _weights(self) -> dict[str, Tensor]:
+        return {name: value.clone() for name, value in self._network.state_dict().items()}
+
+    def _best_blend(self) -> dict[str, Tensor]:
+        """On few labels, weights part of the way back to their start often count better."""
+        state, kept = self._state, self._best
+        for share in _BLENDS if self._start else ():
+            assert state.best is not None
+            blend = {
+                name: value.lerp(self._start[name].to(value), share) if value.ndim else value
+                for name, value in self._best.items()
+            }
+            self._network.load_state_dict(blend)
+            if (scores := self._validate())["f1"] > state.best["f1"]:
+                kept, state.best = blend, state.best | scores | {"blend": share}
+        return kept
 
     def _step(self, stage: Stage, rate: float) -> Tensor:
         batch = self._crops.batch(self._state.step, self._device, self._state.hard)
@@ -132,7 +153,7 @@ class Loop:
         state.history.append(scores)
         if is_best:
             state.best = scores
-            self._best = {name: value.clone() for name, value in self._network.state_dict().items()}
+            self._best = self._weights()
         left = describe_seconds(state.seconds * (1 - progress) / progress)
         log.info(
             f"{progress:4.0%}  step {state.step}  {left} left  validation F {scores['f1']:.3f}  "
@@ -141,5 +162,6 @@ class Loop:
 
     def _save(self) -> None:
         self._state.scaler = self._scaler.state_dict()
+        weights = {"network": self._network.state_dict(), "best": self._best, "start": self._start}
         moments = {name: optimiser_tensors(each) for name, each in self._optimisers.items()}
-        self._checkpoint.save({"network": self._network.state_dict(), "best": self._best} | moments)
+        self._checkpoint.save(weights | moments)

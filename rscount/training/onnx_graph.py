@@ -5,8 +5,8 @@ The graph takes `pixels` (1×bands×H×W, uint8) and gives `scores` (1×classes�
 """
 
 import operator
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -16,8 +16,10 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
+from rscount.imagery.pixels import Floats
 from rscount.network.layers import ConvUnit
 from rscount.network.onkl import Counter, SharedModule
+from rscount.training.rounding import patch_moments, round_with_feedback
 
 OPSET = 19
 # 7-bit weights: CPUs without VNNI add pairs of products in 16 bits, and 8-bit weights saturate.
@@ -26,8 +28,14 @@ WEIGHT_LIMIT = 63
 PIXEL_STEP = 1 / 255
 CALIBRATION_QUANTILE = 0.99995
 
-Ranges = dict[str, float]
-"""The largest magnitude to represent, for each tensor of the traced branch."""
+
+class Statistics(NamedTuple):
+    """What int8 needs to know of typical pixels."""
+
+    ranges: dict[str, float]
+    """The largest magnitude to represent, for each tensor of the traced branch."""
+    moments: Floats
+    """Of the first layer's inputs."""
 
 
 def trace(counter: Counter) -> fx.GraphModule:
@@ -38,8 +46,7 @@ def trace(counter: Counter) -> fx.GraphModule:
     return fx.GraphModule(counter.eval(), UnitTracer().trace(counter))
 
 
-def measure_ranges(traced: fx.GraphModule, batches: Iterable[Tensor]) -> Ranges:
-    """Run sample pixels through the branch and note how large each tensor gets."""
+def measure(traced: fx.GraphModule, shared: SharedModule, batches: Sequence[Tensor]) -> Statistics:
     seen: dict[str, list[float]] = {}
 
     class Observer(fx.Interpreter):
@@ -54,17 +61,19 @@ def measure_ranges(traced: fx.GraphModule, batches: Iterable[Tensor]) -> Ranges:
     with torch.no_grad():
         for batch in batches:
             Observer(traced).run(batch)
-    return {name: max(*values, 1e-6) for name, values in seen.items()}
+    ranges = {name: max(*values, 1e-6) for name, values in seen.items()}
+    return Statistics(ranges, patch_moments(shared.first.conv, batches))
 
 
-def to_onnx(traced: fx.GraphModule, shared: SharedModule, ranges: Ranges | None = None) -> bytes:
-    """The serialised graph: int8 when `ranges` are given, else float."""
-    return bytes(_Writer(traced, shared, ranges).model().SerializeToString())
+def to_onnx(traced: fx.GraphModule, shared: SharedModule, int8: Statistics | None = None) -> bytes:
+    return bytes(_Writer(traced, shared, int8).model().SerializeToString())
 
 
 class _Writer:
-    def __init__(self, traced: fx.GraphModule, shared: SharedModule, ranges: Ranges | None) -> None:
-        self.traced, self.shared, self.ranges = traced, shared, ranges
+    def __init__(
+        self, traced: fx.GraphModule, shared: SharedModule, int8: Statistics | None
+    ) -> None:
+        self.traced, self.shared, self.int8 = traced, shared, int8
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
         self.names: dict[fx.Node, str] = {}
@@ -155,23 +164,35 @@ class _Writer:
             x, step = self.names[source], self.steps.get(source, 1.0)
         is_last = unit.norm is None and not unit.relu
         # The last layer stays float: rounding there would move points and tie scores.
-        if self.ranges is None or is_last:
+        if self.int8 is None or is_last:
             operands = self._constant(weight), self._constant(bias)
         else:
-            operands = self._quantised_operands(weight, bias, step)
+            operands = self._quantised_operands(
+                weight, bias, step, self.int8.moments if unit is self.shared.first else None
+            )
         pad, stride = weight.shape[-1] // 2, unit.conv.stride
         y = self._op("Conv", x, *operands, pads=[pad] * 4, strides=list(stride))
         return self._stored(node, self._op("Relu", y)) if unit.relu else y
 
     def _quantised_operands(
-        self, weight: NDArray[np.float32], bias: NDArray[np.float32], step: float
+        self,
+        weight: NDArray[np.float32],
+        bias: NDArray[np.float32],
+        step: float,
+        moments: Floats | None,
     ) -> tuple[str, str]:
         steps = np.abs(weight).max((1, 2, 3)) / WEIGHT_LIMIT
         # A nearly dead channel must not push its bias past int32.
         steps = np.maximum(steps, np.abs(bias) / step / 2**30 + 1e-12)
-        levels = self._constant(np.rint(weight / steps[:, None, None, None]), np.int8)
+        if moments is None:
+            rounded, shift = np.rint(weight / steps[:, None, None, None]), bias.astype(float)
+        else:
+            rounded, shift = round_with_feedback(weight, bias, steps, moments, WEIGHT_LIMIT)
+        levels = self._constant(rounded, np.int8)
         zeros = self._constant(np.zeros(len(steps)), np.int8)
-        bias_levels = self._constant(np.rint(bias / (steps * step)), np.int32)
+        bias_levels = self._constant(
+            np.rint(shift / (steps * step)).clip(-(2**30), 2**30), np.int32
+        )
         return (
             self._op("DequantizeLinear", levels, self._constant(steps), zeros, axis=0),
             self._op("DequantizeLinear", bias_levels, self._constant(steps * step), axis=0),
@@ -180,18 +201,18 @@ class _Writer:
     def _pixels(self) -> str:
         pixels = self._op("Cast", "pixels", to=TensorProto.FLOAT)
         scaled = self._op("Mul", pixels, self._constant(PIXEL_STEP))
-        return scaled if self.ranges is None else self._rounded(scaled, PIXEL_STEP)
+        return scaled if self.int8 is None else self._rounded(scaled, PIXEL_STEP)
 
     def _stored(self, node: fx.Node, x: str) -> str:
         """A non-negative activation, rounded to bytes in the int8 graph."""
-        if self.ranges is None:
+        if self.int8 is None:
             return x
-        self.steps[node] = self.ranges[node.name] / 255
+        self.steps[node] = self.int8.ranges[node.name] / 255
         return self._rounded(x, self.steps[node])
 
     def _rearranged(self, node: fx.Node, x: str) -> str:
         """The output of a layer that only selects values, and so keeps its input's step."""
-        if self.ranges is None:
+        if self.int8 is None:
             return x
         self.steps[node] = self.steps[node.all_input_nodes[0]]
         return self._rounded(x, self.steps[node])

@@ -42,10 +42,10 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     feature_groups: Literal[1, 2, 3] = 3
     feature_weight: Weight = 0.02
     relation_weight: Weight = 5e-3
-    score_weight: Weight = 0.0
+    score_weight: Weight = 2.0
     agreement_weight: Weight = 5.0
-    teacher_share: Share = 0.25
-    teacher_every: Count = 4
+    teacher_share: Share = 0.5
+    teacher_every: Count = 24
 
     crop: Annotated[int, Meta(ge=32, le=1024, multiple_of=16)] = 96
     batch: Annotated[int, Meta(ge=1, le=1024)] = 16
@@ -54,7 +54,7 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     augmentation: Literal["steady", "flips"] = "steady"
 
     optimiser: Literal["muon", "adamw"] = "muon"
-    learning_rate: Positive = 0.02
+    learning_rate: Positive = 0.01
     weight_decay: Weight = 0.05
     decay: bool = True
     clip_norm: Positive | None = None

@@ -12,6 +12,7 @@ import torch
 
 import rscount
 from rscount.datasets.types import Dataset, LabelledImage
+from rscount.devices import choose_half
 from rscount.imagery.levels import measure_levels
 from rscount.imagery.view import Sight, View
 from rscount.lengths import Length
@@ -23,7 +24,6 @@ from rscount.progress import progress_bar
 from rscount.training.calibration import Calibration, calibrate
 from rscount.training.checkpoint import Checkpoint, Progress
 from rscount.training.crops import Crops
-from rscount.training.devices import choose_half
 from rscount.training.export import export, size_of
 from rscount.training.lookalikes import refuse_scattered_clicks
 from rscount.training.loop import Loop
@@ -117,11 +117,12 @@ class _Run:
         card = self._card(network, sight, samples)
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         state = Loop(
-            Objective(network, recipe, self.plan.sigma, choose_half(recipe, self.device)),
+            Objective(network, recipe, self.plan.sigma, choose_half(recipe.precision, self.device)),
             crops,
             Schedule.of(recipe, crops.places.steps_an_epoch, dataset.layout),
             lambda: validate(network.counter(), card, held_out, recipe),
             self.checkpoint,
+            has_start=isinstance(self.origin, Model),
         ).run(show_progress=self.progress)
 
         # A file's path says where the user keeps things, and models get shared.
@@ -135,6 +136,7 @@ class _Run:
             "steps": state.step,
             "seconds": round(state.seconds),
             "best_step": state.best and state.best["step"],
+            "blend": state.best and state.best.get("blend", 0),
             "recipe": msgspec.to_builtins(shareable),
             "history": state.history,
         }

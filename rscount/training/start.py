@@ -9,7 +9,7 @@ from rscount.datasets.folder import class_key
 from rscount.imagery.bands import GREY
 from rscount.model import Model
 from rscount.network.onkl import OnKLNet
-from rscount.training.export import load_network
+from rscount.network.weights import load_network
 
 _FIRST_KERNEL = "shared.layers.0.conv.weight"
 

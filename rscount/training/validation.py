@@ -2,31 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from rscount.counting.engine import Engine, Job
-from rscount.counting.runtime import MapPair
-from rscount.imagery.pixels import Bytes
+from rscount.counting.torch_runtime import TorchRuntime
 from rscount.metrics import FLOOR, Trial, balanced_thresholds, tally
 from rscount.model import Card
 from rscount.network.onkl import Counter
 from rscount.training.recipe import Recipe
 from rscount.training.store import Piece
 from rscount.trials import fill_trials
-
-
-@dataclass(frozen=True)
-class TorchRuntime:
-    counter: Counter
-
-    @torch.no_grad()
-    def __call__(self, pixels: Bytes) -> MapPair:
-        batch = torch.from_numpy(pixels[None]).to(self.counter.shared.mean.device)
-        scores, offsets = self.counter(batch.float().contiguous(memory_format=torch.channels_last))
-        return scores[0].cpu().numpy(), offsets[0].cpu().numpy()
 
 
 def choose_thresholds(trials: Sequence[Trial], recipe: Recipe, classes: int) -> tuple[float, ...]:
@@ -50,7 +36,7 @@ def validate(
         for piece in pieces
     ]
     classes = len(card.classes)
-    engine = Engine(TorchRuntime(counter.eval()), card, lowest_thresholds(recipe, classes))
+    engine = Engine(TorchRuntime(counter), card, lowest_thresholds(recipe, classes))
     fill_trials(engine, [Job(piece, piece.region) for piece in pieces], trials)
     return tally(trials, choose_thresholds(trials, recipe, classes)).scores()
 

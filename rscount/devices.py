@@ -1,11 +1,10 @@
-"""Where training runs, and in what precision."""
+"""Where torch runs, and in what precision."""
 
 import re
 
 import torch
 
 from rscount.errors import SettingError
-from rscount.training.recipe import Recipe
 
 
 def choose_device(name: str) -> torch.device:
@@ -22,10 +21,10 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
-def choose_half(recipe: Recipe, device: torch.device) -> torch.dtype | None:
-    """The type for mixed precision; None where the hardware would only emulate it."""
-    if recipe.precision != "auto":
-        return {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(recipe.precision)
+def choose_half(precision: str, device: torch.device) -> torch.dtype | None:
+    """The type for mixed-precision training; None where the hardware would only emulate it."""
+    if precision != "auto":
+        return {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(precision)
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
     return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else None

@@ -1,0 +1,32 @@
+"""`rscount estimate`"""
+
+import click
+
+import rscount
+from rscount.cli import options
+from rscount.cli.printing import print_facts, print_json, print_table
+
+
+@click.command()
+@click.argument("review")
+@options.reporting
+def estimate(review: str, as_json: bool, progress: bool) -> None:
+    """The true total with a 95% interval, from the checked plots of a REVIEW."""
+    result = rscount.estimate(review)
+    if as_json:
+        print_json(result.to_dict())
+        return
+    halving = f"check about {result.more_plots:,} more plots"
+    if (lacking := result.checked + result.more_plots - result.plots) > 0:
+        halving += f" (`rscount review --extend --plots {lacking}` adds them)"
+    print_facts(
+        {
+            "Total": f"{result.estimate:,} (95% interval: {result.low:,} to {result.high:,})",
+            "Model's count": f"{result.predicted:,}" if result.predicted else None,
+            "Checked": f"plots 1 to {result.checked:,} of {result.plots:,}",
+            "To halve it": halving if result.more_plots else None,
+        }
+    )
+    if result.classes:
+        rows = [(name, *(f"{n:,}" for n in own.values())) for name, own in result.classes.items()]
+        print_table(("Class", "Estimate", "Low", "High"), rows)

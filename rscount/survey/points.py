@@ -1,0 +1,26 @@
+"""A point layer read back, perhaps after edits in QGIS."""
+
+import numpy as np
+import shapely
+
+from rscount.datasets.gis import layer_objects
+from rscount.datasets.types import UNNAMED
+from rscount.errors import LabelError
+from rscount.imagery.files import PathLike
+from rscount.layers import read_layer
+from rscount.outputs.points import PointTable
+
+
+def read_points(source: PathLike) -> PointTable:
+    """Only their places and classes. Beside one class, a point that was given none is of it."""
+    layer = read_layer(source)
+    if (shapely.get_dimensions(layer.geometries) > 0).any():
+        raise LabelError(f"{source} holds lines or polygons. Give a layer of points.")
+    objects = layer_objects(layer)
+    names = objects.classes
+    if len(named := set(names.tolist()) - {UNNAMED}) == 1:
+        names = np.full(len(names), named.pop())
+    classes, numbers = np.unique(names, return_inverse=True)
+    table = PointTable(classes.tolist() or [UNNAMED], [""], layer.crs)
+    table.append(0, objects.xy, np.zeros_like(objects.xy), np.nan, numbers)
+    return table

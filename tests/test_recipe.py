@@ -1,0 +1,157 @@
+"""What the default recipe works out by itself, and fine-tuning."""
+
+import numpy as np
+import pytest
+import torch
+from drawn import (
+    assert_refused,
+    assert_same_points,
+    draw,
+    moved,
+    pixels_of,
+    point_layer,
+    run,
+    run_json,
+    save,
+    save_picture,
+    scatter,
+)
+from PIL import Image
+from rasterio import Affine
+from test_training import pieces_of
+
+import rscount
+from rscount.counting.decoding import FOUND
+from rscount.datasets.loading import load_dataset
+from rscount.metrics import Trial, balanced_thresholds
+from rscount.model import bundled_models, load_model, starting_model
+from rscount.network.onkl import OnKLNet
+from rscount.network.weights import load_network
+from rscount.training.backbones import architecture_for
+from rscount.training.crops import Crops
+from rscount.training.loop import Loop
+from rscount.training.optimiser import orthogonalised
+from rscount.training.recipe import make_recipe
+from rscount.training.start import inherit
+
+
+@pytest.mark.parametrize(
+    ("radius", "spacing", "low", "high"), [(50, 300, 0.1, 0.25), (3.5, 28, 1, 1), (2, 7, 1.3, 2)]
+)
+def test_point_labels_and_the_imagery_give_the_working_scale(tmp_path, radius, spacing, low, high):
+    side = 8 * spacing + 40
+    points = scatter(side, side, spacing=spacing, border=radius)
+    save(tmp_path / "data" / "scene.tif", draw(side, side, points, radius=radius))
+    point_layer(points).to_file("data/scene.gpkg")
+    assert low <= rscount.info("data")["scale"] <= high
+
+
+def test_several_classes_can_be_counted_as_one(discs):
+    plain = rscount.info(discs)
+    assert rscount.info(discs, classes=["disc=Red, blue"])["classes"] == {"disc": plain["objects"]}
+    assert_refused(run("info", discs, "--class", "disc=red,green"), "'green'")
+    assert_refused(run("info", discs, "--class", "disc=red,blue", "--class", "red"), "twice")
+
+
+def test_sparse_scenes_show_objects_and_the_ground_that_fooled_the_network(tmp_path, monkeypatch):
+    objects, decoys = scatter(2000, 2000, 1, 400, 100), scatter(2000, 2000, 2, 400, 300)
+    save(tmp_path / "scene.tif", draw(2000, 2000, np.vstack([objects, decoys])), tiled=True)
+    point_layer(objects).to_file("scene.gpkg")
+    everywhere = (499_000, 6_640_000, 502_000, 6_660_000)
+    batches, step = [], Loop._note_hard_ground
+
+    def watch(loop, batch, scores):
+        batches.append(batch)
+        step(loop, batch, scores)
+
+    monkeypatch.setattr(Loop, "_note_hard_ground", watch)
+    rscount.train("scene.tif", aoi=everywhere, steps=60, object_size="8px")
+    labelled = np.array([[len(p) > 0 for p in batch.targets.points] for batch in batches])
+    red = np.array([(b.pixels[:, 0] - b.pixels[:, 1] > 110).flatten(1).any(1) for b in batches])
+    assert 0.4 < labelled.mean() < 0.7
+    assert (red & ~labelled)[35:].mean() > 0.06  # By area alone, it would be 0.02.
+
+
+def test_the_twin_is_the_first_crop_transposed(discs):
+    recipe = make_recipe()
+    batch = Crops(pieces_of(load_dataset(discs), recipe), recipe).batch(3)
+    first, twin = batch.pixels[0].mT.flatten(), batch.pixels[-1].flatten()
+    assert batch.has_twin
+    assert 0.8 < np.corrcoef(first, twin)[0, 1] < 1
+    assert (batch.targets.points[0][:, [1, 0]] == batch.targets.points[-1][:, :2]).all()
+
+
+def test_pooling_first_is_the_same_function():
+    shared = load_network(starting_model()).shared
+    pixels = torch.rand(2, 3, 32, 32) * 255
+    assert torch.allclose(shared._pool_first(pixels), shared(pixels), atol=1e-3)
+
+
+def test_muons_update_has_singular_values_near_one():
+    torch.manual_seed(0)
+    for shape in ((32, 288), (48, 16)):
+        values = torch.linalg.svdvals(orthogonalised(torch.randn(shape) * 50))
+        assert 0.6 < values.min() < values.max() < 1.3
+
+
+@pytest.mark.parametrize("preset", ["fast", "paper"])
+def test_new_bands_and_classes_leave_the_inherited_function_alone(discs, model, preset):
+    brief = {"steps": 1, "batch": 2, "crop": 32, "pretrained": False}
+    source = (
+        load_model(model)
+        if preset == "fast"
+        else rscount.train(discs, preset=preset, **brief).model
+    )
+    network = OnKLNet(architecture_for(make_recipe(preset=preset)), 4, 2)
+    inherit(network, source, ("red", "green", "blue", "nir"), ("Red", "blue"))
+    pixels = torch.rand(1, 4, 32, 32) * 255
+    scores, offsets = network.eval().counter()(pixels)
+    expected_scores, expected_offsets = load_network(source).counter()(pixels[:, :3])
+    assert torch.allclose(scores.flip(1), expected_scores, atol=1e-4)
+    assert torch.allclose(offsets, expected_offsets, atol=1e-3)
+
+
+def test_fine_tuning_keeps_the_models_pixel_size_and_hides_its_path(tmp_path, model, scene):
+    fine = scene.pixels.repeat(2, 1).repeat(2, 2)
+    save(tmp_path / "fine.tif", fine, transform=moved(Affine.scale(0.5)))
+    point_layer(scene.points, **{"class": ["red"] * len(scene.points)}).to_file("fine.gpkg")
+    run_json("train", "--data", "fine.tif", "--from", model, "--steps", 20)
+    card = load_model("model.rscount").card
+    assert (card.gsd, card.classes) == (0.5, ("red",))
+    assert card.training["recipe"]["start"] == "discs.rscount"
+    assert_same_points(pixels_of(rscount.predict(scene.path)), scene.points, within=2)
+    again = ("train", "--data", "fine.tif", "--from", "model.rscount", "--overwrite")
+    assert_refused(run(*again), "is an input")
+    assert_refused(run(*again, "-o", "b.rscount", "--preset", "paper"), "fast preset")
+
+
+def test_equal_scores_do_not_unbalance_a_threshold():
+    found = np.zeros(50, FOUND)
+    found["xy"], found["score"] = np.arange(100).reshape(-1, 2) * 20, [0.9] * 8 + [0.2] * 42
+    trial = Trial([(0, found)], np.zeros((10, 2)), np.zeros(10, int), np.ones(2))
+    assert 0.2 < balanced_thresholds([trial], 1)[0] < 0.9
+
+
+@pytest.mark.parametrize("size", [0.5, 3])
+def test_the_scale_of_a_picture_with_no_georeference_is_found(tmp_path, model, size):
+    points = scatter(700, 700, seed=3)
+    image = Image.fromarray(draw(700, 700, points, 3).transpose(1, 2, 0))
+    resized = np.asarray(image.resize((round(700 * size),) * 2)).transpose(2, 0, 1)
+    picture = save_picture(tmp_path / "photo.png", resized, compress_level=1)
+    [found] = rscount.predict(picture, model=model).scenes
+    assert found.scale_is_found
+    assert found.scale[0] == pytest.approx(1 / size, rel=0.2)
+    assert found.count == pytest.approx(len(points), rel=0.05)
+    assert "found from the imagery" in run("predict", picture, "--model", model).stdout
+    [given] = rscount.predict(picture, model=model, scale=0.5).scenes
+    assert (given.scale, given.scale_is_found) == ((0.5, 0.5), False)
+
+
+@pytest.mark.parametrize("name", bundled_models())
+def test_bundled_models_are_small_credited_and_find_nothing_in_flat_scenes(tmp_path, name):
+    card = rscount.info(name)
+    assert bundled_models()[name].stat().st_size <= 5e6
+    assert "CC BY 4.0" in card["credits"]
+    for colour in np.random.default_rng(0).integers(256, size=(12, len(card["bands"]), 1, 1)):
+        flat = save(tmp_path / "flat.tif", np.tile(colour.astype(np.uint8), (150, 170)))
+        assert rscount.predict(flat, model=name).count == 0
