@@ -89,7 +89,7 @@ def test_the_provider_counts_reviews_estimates_trains_and_cancels(tmp_path, mode
         ("train", labels | {"TIME": "1s", "OUTPUT": tmp_path / "new.rscount"}),
         (
             "train",
-            labels | {"TIME": "9m", "OUTPUT": tmp_path / "no.rscount", "cancel_on": "Expected"},
+            labels | {"TIME": "40s", "OUTPUT": tmp_path / "no.rscount", "cancel_on": "Expected"},
         ),
         ("setting", str(tmp_path / "nowhere")),
         ("estimate", {"REVIEW": review}),

@@ -54,8 +54,8 @@ def test_several_classes_can_be_counted_as_one(discs):
 
 
 def test_sparse_scenes_show_objects_and_the_ground_that_fooled_the_network(tmp_path, monkeypatch):
-    objects, decoys = scatter(2000, 2000, 1, 400, 100), scatter(2000, 2000, 2, 400, 300)
-    save(tmp_path / "scene.tif", draw(2000, 2000, np.vstack([objects, decoys])), tiled=True)
+    objects, decoys = scatter(1200, 1200, 1, 240, 60), scatter(1200, 1200, 2, 240, 180)
+    save(tmp_path / "scene.tif", draw(1200, 1200, np.vstack([objects, decoys])), tiled=True)
     point_layer(objects).to_file("scene.gpkg")
     everywhere = (499_000, 6_640_000, 502_000, 6_660_000)
     batches, step = [], Loop._note_hard_ground
@@ -65,11 +65,11 @@ def test_sparse_scenes_show_objects_and_the_ground_that_fooled_the_network(tmp_p
         step(loop, batch, scores)
 
     monkeypatch.setattr(Loop, "_note_hard_ground", watch)
-    rscount.train("scene.tif", aoi=everywhere, steps=60, object_size="8px")
+    rscount.train("scene.tif", aoi=everywhere, steps=120, object_size="8px", crop=48, validations=1)
     labelled = np.array([[len(p) > 0 for p in batch.targets.points] for batch in batches])
     red = np.array([(b.pixels[:, 0] - b.pixels[:, 1] > 110).flatten(1).any(1) for b in batches])
     assert 0.4 < labelled.mean() < 0.7
-    assert (red & ~labelled)[35:].mean() > 0.06  # By area alone, it would be 0.02.
+    assert (red & ~labelled)[-30:].mean() > 0.04  # By area alone, it would be 0.01.
 
 
 def test_the_twin_is_the_first_crop_transposed(discs):

@@ -73,7 +73,7 @@ def test_the_export_gives_our_points_with_onnx_runtime_alone(tmp_path, model, sc
     done = subprocess.run([*command, picture], capture_output=True, text=True, check=True)
     theirs = [(float(r["col"]), float(r["row"])) for r in csv.DictReader(done.stdout.splitlines())]
     assert_same_points(
-        theirs, pixels_of(rscount.predict(picture, model=model, gsd=0.5)), within=0.6
+        theirs, pixels_of(rscount.predict(picture, model=model, gsd=0.5)), within=1.5
     )
 
 

@@ -65,7 +65,7 @@ def test_the_zones_own_fields_are_kept(count, scene, ending):
         rows = list(csv.DictReader(Path("out.csv").read_text("utf-8-sig").splitlines()))
         assert [(row["Count"], row["name"]) for row in rows] == [("7", "'=1+1"), ("", "<b>é")]
     else:
-        meta, table = pyogrio.read_arrow(f"out{ending}")
+        meta, table = pyogrio.read_arrow(f"out{ending}", layer=0)
         rows = table.to_pylist()
         assert [(row["Count"], row["name"]) for row in rows] == [(7, "=1+1"), (None, "<b>é")]
         assert meta["crs"] == ("EPSG:4326" if "json" in ending else UTM)

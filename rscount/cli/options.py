@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -130,7 +131,10 @@ def label_options(command: Command) -> Command:
 
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(printable(self.format(record)), err=True)
+        from tqdm import tqdm
+
+        with tqdm.external_write_mode(sys.stderr, nolock=True):  # On its own line, above any bar.
+            click.echo(printable(self.format(record)), err=True)
 
 
 def reporting(command: Command) -> Command:

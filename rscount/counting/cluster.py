@@ -11,7 +11,7 @@ import distributed
 import rscount
 from rscount.counting.engine import BlockResult, Engine, Job, Share
 from rscount.counting.tiler import Block
-from rscount.errors import ConnectionLostError, SettingError, reason
+from rscount.errors import ConnectionLostError, RscountError, SettingError, reason
 from rscount.imagery.files import gdal_settings
 from rscount.model import Model
 
@@ -70,7 +70,9 @@ def _results(client: Any, order: _Order, jobs: Iterable[Job]) -> Iterator[tuple[
     top_up()
     for future in running:
         top_up()
-        yield from future.result()
+        if isinstance(results := future.result(), RscountError):
+            raise results
+        yield from results
 
 
 @dataclass
@@ -107,9 +109,12 @@ def _checked(order: _Order) -> _Order:
     return order
 
 
-def _count(order: _Order, task: _Task) -> list[tuple[int, BlockResult]]:
+def _count(order: _Order, task: _Task) -> list[tuple[int, BlockResult]] | RscountError:
     from rscount.counting.runtime import cpu_runtime  # The client does without OpenVINO.
 
     runtime = cpu_runtime(_checked(order).model, distributed.get_worker().state.nthreads)
-    with gdal_settings():
-        return list(replace(order.engine, runtime=runtime, threads=1).count(task.shares))
+    try:
+        with gdal_settings():
+            return list(replace(order.engine, runtime=runtime, threads=1).count(task.shares))
+    except RscountError as error:  # Without its cause, since GDAL's errors cannot be pickled.
+        return type(error)(str(error))

@@ -16,7 +16,7 @@ from rscount.outputs.density import check_density_name, write_density
 from rscount.outputs.formats import check_format, check_page_name, write_points
 from rscount.outputs.styles import points_style
 from rscount.outputs.styling import place_style_beside
-from rscount.outputs.text import geojson
+from rscount.outputs.text import as_text, geojson
 from rscount.outputs.workspace import claim, write_whole
 
 
@@ -81,7 +81,8 @@ class Products:
             write_whole(self._report, lambda to: write(to, result, views), overwrite=overwrite)
         if (points := self.points) is not None:
             self.workspace.publish(lambda staged: write_points(table, staged, points))
-            place_style_beside(points, points_style(table.classes))
+            spell = as_text if points.suffix.lower() == ".csv" else str
+            place_style_beside(points, points_style([spell(name) for name in table.classes]))
         return result
 
     def stream(self, result: Prediction) -> None:

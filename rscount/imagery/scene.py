@@ -37,6 +37,8 @@ class Scene:
     def __init__(self, source: str, gsd: float | None = None) -> None:
         self.source = source
         self.name = display_name(source)
+        # The file is opened again later, perhaps from another working folder or on a worker.
+        self._address = os.path.abspath(source) if os.path.exists(source) else source
         self._open: dict[int | None, DatasetReader] = {}
         self._sample: NDArray[Any] | None = None
         dataset = self._dataset()
@@ -74,7 +76,7 @@ class Scene:
 
     def _dataset(self, overview: int | None = None) -> DatasetReader:
         if overview not in self._open:
-            self._open[overview] = open_raster(self.source, overview)
+            self._open[overview] = open_raster(self._address, overview)
         return self._open[overview]
 
     def sample(self) -> NDArray[Any]:

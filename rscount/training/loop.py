@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _CHECKPOINT_SECONDS = 30
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 10
-_FALSE_HIT, _HARD_PLACES = 0.1, 256
+_FALSE_HIT, _HARD_PLACES = 0.1, 128
 _BLENDS = (0.5, 0.25)
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
 
@@ -84,7 +84,6 @@ class Loop:
                 is_due = due > state.validated or progress == 1
                 # While only a two-stage run's teacher trains, there is nothing to score.
                 if is_due and (stage != "teacher" or self._recipe.mode != "two-stage"):
-                    bar.clear()
                     self._score(float(torch.stack(list(losses)).mean()), progress)
                 if is_due or time.monotonic() - saved > _CHECKPOINT_SECONDS:
                     state.validated = due

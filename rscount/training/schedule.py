@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rscount.lengths import parse_seconds
 from rscount.training.recipe import Recipe
 
-FAST_EPOCHS = 100
+FAST_EPOCHS = 200
 FAST_FEWEST_STEPS = 500
 FAST_SECONDS = 13 * 60
 _WARM_UP, _COOL_DOWN = 0.05, 0.7
