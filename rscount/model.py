@@ -10,6 +10,7 @@ import os
 import zipfile
 import zlib
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -175,8 +176,16 @@ def load_model(model: "Model | str | os.PathLike[str] | None" = None) -> Model:
             f"{', '.join(bundled)}."
         )
     try:
-        if path.stat().st_size > limits.MODEL_BYTES:
+        status = path.stat()
+        if status.st_size > limits.MODEL_BYTES:
             raise damaged(name, f"it is over the limit of {limits.MODEL_BYTES >> 20} MB")
-        return Model.from_bytes(path.read_bytes(), name, path, is_fallback=not named)
+        version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return _read_model(path, name, not named, version)
     except OSError as error:
         raise ModelError(f"Cannot read {name}: {reason(error)}. Check its permissions.") from error
+
+
+@lru_cache(maxsize=1)
+def _read_model(path: Path, name: str, is_fallback: bool, version: object) -> Model:
+    """Cached, since reading a model takes as long as counting a chip."""
+    return Model.from_bytes(path.read_bytes(), name, path, is_fallback=is_fallback)

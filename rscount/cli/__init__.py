@@ -1,5 +1,7 @@
 """The command line: one thin file a command. Heavy libraries load only when a command runs."""
 
+import atexit
+import gc
 import sys
 from typing import Any
 
@@ -56,4 +58,8 @@ def run() -> None:
     exit_promptly_on_interrupt()
     for stream in (sys.stdout, sys.stderr):  # A narrow code page must not lose a finished count.
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    # Imports make many objects and no garbage. Searching them, also at exit, is a tenth of a
+    # small run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     main(prog_name="rscount")

@@ -120,7 +120,9 @@ class Engine:
         if region is not None:
             inside = rasterise(region, block.own)
             ground = inside if ground is None else ground & inside
-        if ground is not None and not ground.any():
+        ground = None if np.all(ground) else ground
+        # Where one flat colour meets the black outside, a network can see a corner as an object.
+        if (ground is not None and not ground.any()) or _is_flat(pixels):
             return BlockResult(block.number, block.own, np.empty(0, FOUND), ground)
 
         found = decode(
@@ -136,7 +138,7 @@ class Engine:
             found = found[valid[rows, cols]]
         if region is not None:
             found = found[shapely.intersects_xy(region, found["xy"])]
-        return BlockResult(block.number, block.own, found, None if np.all(ground) else ground)
+        return BlockResult(block.number, block.own, found, ground)
 
     def _maps(self, data: Bytes, window: Rect, extent: Rect) -> MapPair:
         """The window's maps. Past the scene's edges the network sees black, as in training."""
@@ -152,6 +154,19 @@ class Engine:
             for start, side in ((top, height), (left, width))
         )
         return scores[:, rows, cols], offsets[:, rows, cols]
+
+
+def _is_flat(pixels: Pixels) -> bool:
+    for step in (16, 1):  # A glance settles nearly every block.
+        data = pixels.data[:, ::step, ::step]
+        ground = (
+            data.reshape(len(data), -1)
+            if pixels.valid is None
+            else data[:, pixels.valid[::step, ::step]]
+        )
+        if (ground != ground[:, :1]).any():
+            return False
+    return True
 
 
 def _region_in(region: BaseGeometry | None, window: Rect) -> BaseGeometry | None:

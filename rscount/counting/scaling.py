@@ -4,7 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,13 +22,16 @@ JUDGED_AT = 0.6
 """The ruler reads imagery at this share of the model's scale, where most sources are as sharp."""
 _STEP = 0.5
 """Octaves between the scales that are tried."""
-_TIERS = ((1.0, 1.0, 96), (1 / 4, -0.5, 32), (1 / 16, -0.5, 8))
+_TIERS = ((1.0, 1.0, 50), (1 / 4, -0.5, 22), (1 / 16, -0.5, 8))
 """Each sample's scale, the first octave tried above it, and its blocks. They are read as needed."""
-_SCENES = 24
+_SCENES, _WINDOWS = 24, 200
+_NEARLY_BLACK = 4
 _FADED, _NEARLY_BEST = 0.55, 0.8
 """Shares of the best confidence."""
 _SAME = 0.08
 """Octaves from the usual scale that are not worth resampling for."""
+_VAGUE = 0.25
+"""With a larger error than this, in octaves, the usual scale is preferred within it."""
 
 
 class _Reading(NamedTuple):
@@ -75,7 +78,7 @@ def _find_scale(scenes: Sequence[Scene], model: Model, bands: Sequence[int] | No
         return None
     octave, error = _best_octave(readings)
     usual = model.card.scale
-    if abs(octave - math.log2(usual)) <= max(_SAME, error):
+    if abs(octave - math.log2(usual)) <= (error if error > _VAGUE else _SAME):
         return usual
     return float(f"{min(2**octave, limits.ENLARGEMENT):.3g}")
 
@@ -112,31 +115,35 @@ def _readings(
         views = [View(scene, sight_of(model.card), bands, tier) for scene in scenes]
         blocks = [b for view in views for b in _blocks(view, 4 * window, count / len(views))]
         for octave in np.arange(first, -2 - _STEP / 2, -_STEP):
-            windows = [each for block in blocks for each in _windows(block, 2**octave, window)]
+            how = 2**octave, window, _WINDOWS / len(blocks)
+            windows = [each for block in blocks for each in _windows(block, *how)]
             if windows:
                 yield _read(list(map(run, windows)), float(octave + math.log2(tier)))
 
 
 def _blocks(view: View, side: int, count: float) -> Iterator[Bytes]:
-    """Squares that are spread over the view, in the order that is cheapest to read."""
-    side = min(side, *view.extent[2:])
-    across, down = (length // side for length in view.extent[2:])
+    """Some of the equal parts of a view, in the order that is cheapest to read."""
+    across, down = (max(1, length // side) for length in view.extent[2:])
+    width, height = view.extent.width // across, view.extent.height // down
     size = min(math.ceil(count), across * down)
     cells = np.sort(np.random.default_rng(0).choice(across * down, size, replace=False))
-    corners = ((cell % across * side, cell // across * side) for cell in cells.tolist())
-    for data, _ in view.read_windows(Rect(x, y, x + side, y + side) for x, y in corners):
+    corners = ((cell % across * width, cell // across * height) for cell in cells.tolist())
+    for data, _ in view.read_windows(Rect(x, y, x + width, y + height) for x, y in corners):
         yield data
 
 
-def _windows(block: Bytes, scale: float, window: int) -> Iterator[Bytes]:
-    """Up to four, without those that are partly nodata."""
-    span = window / scale
-    starts = np.arange(min(2, int(block.shape[1] / span + 1e-6))) * span
-    for left, top in ((x, y) for y in starts for x in starts):
+def _windows(block: Bytes, scale: float, window: int, most: float) -> Iterator[Bytes]:
+    """Spread over the block, without those that are partly nodata."""
+    span, a_side = window / scale, math.ceil(math.sqrt(most))
+    tops, lefts = (
+        np.linspace(0, length - span, min(a_side, int(2 * length / span)) * (length >= span))
+        for length in block.shape[1:]
+    )
+    for turn, (top, left) in enumerate(product(tops, lefts)):
         box = left, top, left + span, top + span
         pixels = np.stack([resize(band, window, window, box) for band in block])
-        if pixels.any(0).mean() > 0.95:
-            yield pixels
+        if (pixels.max(0) > _NEARLY_BLACK).mean() > 0.95:
+            yield np.rot90(pixels, turn, (1, 2))
 
 
 def _read(outputs: Sequence[Any], octave: float) -> _Reading:

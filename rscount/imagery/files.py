@@ -96,14 +96,17 @@ def gdal_settings(threads: int = 1) -> Any:
     )
 
 
-def open_raster(source: str, overview: int | None = None) -> DatasetReader:
+def reading_threads() -> int:
+    return int(rasterio.env.getenv().get("GDAL_NUM_THREADS", 2)) if rasterio.env.hasenv() else 1
+
+
+def open_raster(source: str, **options: object) -> DatasetReader:
     kind = _NEEDS_CONVERSION.get(Path(source).suffix.lower())
     if not (is_remote(source) or source.startswith("/vsi") or os.path.exists(source)):
         raise SceneError(f"{source} does not exist. Check the path.")
     advice = "Check that it is a whole raster that QGIS can open."
     if kind:
         advice = f"{kind} needs a licensed driver: in QGIS, use Export > Save As to make a GeoTIFF."
-    options = {} if overview is None else {"overview_level": overview}
     with reading(source, advice), warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         # As a Path, a local name is not mistaken for a URL or an archive.

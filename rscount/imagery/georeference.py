@@ -36,11 +36,13 @@ def _parse(crs: str) -> pyproj.CRS:
     return parsed.to_2d() if parsed.is_compound else parsed
 
 
+@lru_cache(maxsize=256)
 def on_earth(crs: str | None) -> str | None:
     """`crs` if it is tied to the Earth; None for a local grid, which cannot be reprojected."""
     return crs if crs and _parse(crs).geodetic_crs is not None else None
 
 
+@lru_cache(maxsize=256)
 def same_crs(a: str | None, b: str | None) -> bool:
     return a == b or bool(a and b and _parse(a).equals(_parse(b), ignore_axis_order=True))
 
@@ -68,6 +70,8 @@ class Georeference:
                 self._height = dataset.rpcs.height_off
             else:
                 self.kind, crs = "none", None
+        self._forward = np.reshape(self._affine[:6], (2, 3))
+        self._backward = np.reshape((~self._affine)[:6], (2, 3))
         stated = crs.to_wkt() if crs else None
         self.crs = on_earth(stated)
         self._metres_a_unit: float | None = None
@@ -78,7 +82,7 @@ class Georeference:
     def to_map(self, pixels: Floats, crs: str | None = None) -> Floats:
         """Map coordinates in the raster's CRS, or in `crs`."""
         if self._control is None or not len(pixels):
-            xy = _apply(self._affine, pixels)
+            xy = _apply(self._forward, pixels)
         else:
             with self._control_transformer() as transformer:
                 cols, rows = pixels.T
@@ -98,7 +102,7 @@ class Georeference:
                 turns = np.round((xy[:, 0] - self._centre_x) / 360)
                 xy = np.column_stack([xy[:, 0] - 360 * turns, xy[:, 1]])
             if self._control is None or not len(xy):
-                return _apply(~self._affine, xy)
+                return _apply(self._backward, xy)
         with self._control_transformer() as transformer:
             rows, cols = transformer.rowcol(xy[:, 0], xy[:, 1], self._height, op=np.positive)
         return np.column_stack([cols, rows])
@@ -161,7 +165,7 @@ class Georeference:
         return shapely.make_valid(shapely.transform(shape, lambda xy: self.to_pixels(xy, crs)))
 
 
-def _apply(affine: Any, xy: Floats) -> Floats:
-    a, b, c, d, e, f = affine[:6]
+def _apply(affine: Floats, xy: Floats) -> Floats:
+    a, b, c, d, e, f = affine.ravel().tolist()
     x, y = xy.T
     return np.column_stack([a * x + b * y + c, d * x + e * y + f])

@@ -41,7 +41,10 @@ class Scene:
         self._address = os.path.abspath(source) if os.path.exists(source) else source
         self._open: dict[int | None, DatasetReader] = {}
         self._sample: NDArray[Any] | None = None
+        self._reopening: dict[str, str] = {}
         dataset = self._dataset()
+        if dataset.driver == "GTiff":  # Parsing the CRS again is most of opening a small file.
+            self._reopening = {"GEOREF_SOURCES": "PAM"}
         with reading(source):
             _refuse_unusable(dataset, self.name)
             self.width: int = dataset.width
@@ -76,7 +79,8 @@ class Scene:
 
     def _dataset(self, overview: int | None = None) -> DatasetReader:
         if overview not in self._open:
-            self._open[overview] = open_raster(self._address, overview)
+            level = {} if overview is None else {"overview_level": overview}
+            self._open[overview] = open_raster(self._address, **self._reopening, **level)
         return self._open[overview]
 
     def sample(self) -> NDArray[Any]:

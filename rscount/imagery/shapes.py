@@ -46,9 +46,11 @@ def carry_points(pixels: Floats, source: Georeference, target: Georeference) -> 
 
 
 def carry_shape(shape: BaseGeometry, source: Georeference, target: Georeference) -> BaseGeometry:
-    """The part of a shape in one raster's pixels that is on or near another, in that one's."""
+    """A shape in one raster's pixels as another's. Parts far from that one may be left out."""
     if source is target:
         return shape
+    if source.kind == target.kind == "transform" and source.crs == target.crs:  # Lines stay lines.
+        return shapely.transform(shape, lambda pixels: carry_points(pixels, source, target))
     return target.shape_to_pixels(shapely.make_valid(source.shape_to_map(shape)), source.crs)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -14,6 +15,7 @@ from shapely.geometry.base import BaseGeometry
 from rscount import limits
 from rscount.errors import SceneError
 from rscount.imagery.collar import mask_collar
+from rscount.imagery.files import reading_threads
 from rscount.imagery.levels import Levels, Stretch
 from rscount.imagery.pixels import Floats, Pixels, Rect, resize
 from rscount.imagery.scene import Scene
@@ -153,13 +155,15 @@ class View:
         reduce_by = np.maximum(ratio // 2, 1).astype(int)
         steps, box = np.tile(reduce_by, 2), np.tile(ratio, 2) * rect
         # Read the filter's reach too, on the grid of the averaging, so that chunks leave no seam.
-        reach = np.tile(2 * np.maximum(ratio, 1) + reduce_by, 2) * (-1, -1, 1, 1)
+        reach = (2 * np.maximum(ratio, 1) + reduce_by) * (ratio != 1)
+        reach = np.tile(reach, 2) * (-1, -1, 1, 1)
         source = Rect(*map(int, np.multiply(Rect.around((box + reach) / steps), steps)))
         source = source.clipped(stored)
         left, top, right, bottom = map(float, box - np.tile(source[:2], 2))
         data, valid = self.scene.read(source, self.bands, self.stretch, level)
         how = rect.width, rect.height, (left, top, right, bottom), tuple(reduce_by.tolist())
-        data = np.stack([resize(band, *how) for band in data])
+        with ThreadPoolExecutor(len(data) if reading_threads() > 1 else 1) as pool:
+            data = np.stack(list(pool.map(lambda band: resize(band, *how), data)))
         if valid is not None:
             valid = resize(valid * np.uint8(255), *how) >= 128
             data *= valid
@@ -177,4 +181,5 @@ def _scale_for(scene: Scene, sight: Sight) -> tuple[float, float]:
             f"{sight.gsd:.3g} m pixels. Use imagery of {sight.gsd * limits.ENLARGEMENT:.3g} m or "
             "finer, or train on this."
         )
-    return (1, 1) if max(abs(across - 1), abs(down - 1)) <= SAME_SCALE else (across, down)
+    across, down = (1 if abs(scale - 1) <= SAME_SCALE else scale for scale in (across, down))
+    return across, down

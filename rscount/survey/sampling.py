@@ -20,7 +20,6 @@ _BY_COUNT = 0.5
 _NEARLY_EMPTY = 0.1
 _EMPTY_BOOST, _MOST_FOR_EMPTY = 1.0, 0.2
 """Where the model saw next to nothing it may be blind, so that ground has further chances."""
-_SKEW = 1.0
 
 
 class Interval(NamedTuple):
@@ -67,7 +66,7 @@ def estimate_total(
     quantile = stdtrit(len(totals) - 1, 0.975)
     # A few plots with large errors make the true total likelier on their side (Johnson 1978).
     skew = ((totals - middle) ** 3).mean() / variance**1.5
-    lean = _SKEW * skew * (2 * quantile**2 + 1) / (6 * np.sqrt(len(totals)))
+    lean = skew * (2 * quantile**2 + 1) / (6 * np.sqrt(len(totals)))
     low = middle - spread * (quantile - min(lean, 0))
     high = middle + spread * (quantile + max(lean, 0))
     return Interval(*(max(seen, float(value)) for value in (middle, low, high)))

@@ -77,7 +77,8 @@ def degrade(pixels: Bytes, points: Points, harm: Harm, rng: Generator) -> tuple[
     if coarse:
         pixels = _resized(_resized(pixels, int(side * rng.uniform(0.45, 0.85))), side)
     if blur:
-        pixels = blurred(pixels, rng.uniform(0.4, 1))
+        softening = ImageFilter.GaussianBlur(rng.uniform(0.4, 1))
+        pixels = _through_pillow(pixels, lambda image: image.filter(softening))
     if grey and bands == 3:
         pixels[:] = np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
     if rim:
@@ -87,10 +88,6 @@ def degrade(pixels: Bytes, points: Points, harm: Harm, rng: Generator) -> tuple[
         Image.fromarray(pixels[..., :3]).save(compressed, "JPEG", quality=int(rng.integers(60, 96)))
         pixels[..., :3] = np.asarray(Image.open(compressed))
     return pixels, points
-
-
-def blurred(crop: Bytes, sigma: float) -> Bytes:
-    return _through_pillow(crop, lambda image: image.filter(ImageFilter.GaussianBlur(sigma)))
 
 
 def _resized(crop: Bytes, side: int) -> Bytes:

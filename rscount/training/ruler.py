@@ -11,60 +11,48 @@ import torch
 from rscount.counting.scaling import JUDGED_AT
 from rscount.imagery.pixels import Bytes, Rect
 from rscount.network.onkl import Counter, RuledCounter
-from rscount.training.augmentation import USUAL, blurred, degrade, zoom
+from rscount.training.augmentation import USUAL, degrade, zoom
 from rscount.training.store import Piece
 
+WINDOW = 96
 _OCTAVES = 0.6
 """The reach either way. Further out the reading is not linear, and only its sign is used."""
-_LARGEST_WINDOW, _CROPS, _BATCH = 96, 2048, 32
+_CROPS, _BATCH = 2048, 32
 _RIDGE = 0.01
 _NO_POINTS = np.empty((0, 4), np.float32)
-_HARM = USUAL._replace(rim=0)
-
-
-def window_for(pieces: Sequence[Piece], stride: int) -> int:
-    """The side that most labelled ground can fill at the widest zoom; 0 where that is too small."""
-    sides = [min(piece.extent[2:]) for piece in pieces]
-    weights = [len(piece.points) for piece in pieces]
-    usual = np.quantile(sides, 0.15, weights=weights, method="inverted_cdf")
-    window = min(_LARGEST_WINDOW, int(usual * JUDGED_AT * 2**-_OCTAVES) // stride * stride)
-    return window if window >= 2 * stride else 0
+_HARM = USUAL._replace(rim=0, blur=0.2)
+"""Sharpness depends on the camera, so it must not give the zoom away."""
 
 
 @torch.no_grad()
-def fit_ruler(counter: Counter, pieces: Sequence[Piece], window: int) -> RuledCounter:
+def fit_ruler(counter: Counter, pieces: Sequence[Piece]) -> RuledCounter:
     counter.eval()
-    crops, octaves = zip(*_zoomed_crops(pieces, window), strict=True)
-    pooled, weights = [], []
+    crops, octaves = zip(*_zoomed_crops(pieces), strict=True)
+    pooled = []
     for batch in torch.split(torch.from_numpy(np.stack(crops)).permute(0, 3, 1, 2), _BATCH):
-        groups, maps = counter.branch(counter.shared(batch.float()))
+        groups = counter.branch(counter.shared(batch.float())).groups
         pooled.append(torch.cat([group.mean((2, 3)) for group in groups], 1))
-        weights.append(counter.branch.head.scores(maps.logits).mean((1, 2, 3)))
-    # Ground with more objects on it counts for more, here as when the ruler is used.
-    features, weight = torch.cat(pooled).double(), torch.cat(weights).double()[:, None] + 1e-9
-    weight, target = weight / weight.sum(), torch.tensor(octaves).double()[:, None]
-    mean = (weight * features).sum(0)
-    spread = (weight * (features - mean).square()).sum(0).sqrt() + 1e-6
+    features, target = torch.cat(pooled).double(), torch.tensor(octaves).double()
+    mean, spread = features.mean(0), features.std(0) + 1e-6
     x = (features - mean) / spread
-    gram = x.T @ (weight * x) + _RIDGE * torch.eye(x.shape[1])
-    slopes = torch.linalg.solve(gram, x.T @ (weight * target))[:, 0] / spread
-    return RuledCounter(counter, slopes.float(), float((weight * target).sum() - slopes @ mean))
+    gram = x.T @ x + _RIDGE * len(x) * torch.eye(x.shape[1])
+    slopes = torch.linalg.solve(gram, x.T @ target) / spread
+    return RuledCounter(counter, slopes.float(), float(target.mean() - slopes @ mean))
 
 
-def _zoomed_crops(pieces: Sequence[Piece], window: int) -> Iterator[tuple[Bytes, float]]:
-    widest = window / JUDGED_AT * 2**_OCTAVES
-    pieces = [piece for piece in pieces if min(piece.extent[2:]) >= int(widest)]
+def _zoomed_crops(pieces: Sequence[Piece]) -> Iterator[tuple[Bytes, float]]:
+    """Around objects, since the ground that holds most of them counts most in a search."""
     counts = np.array([len(piece.points) for piece in pieces])
     rng = np.random.default_rng(0)
     for index in rng.choice(len(pieces), _CROPS, p=counts / counts.sum()):
-        piece, side = pieces[index], int(window / JUDGED_AT / 2 ** rng.uniform(-_OCTAVES, _OCTAVES))
-        centre = (
-            piece.points[rng.integers(len(piece.points)), :2] + rng.uniform(-0.5, 0.5, 2) * side
-        )
-        corner = (centre - side / 2).clip(0, np.subtract(piece.extent[2:], side))
-        left, top = corner.astype(int).tolist()
-        crop = piece.cut(Rect(left, top, left + side, top + side))[..., : piece.bands]
-        crop = np.rot90(zoom(crop, _NO_POINTS, window)[0], int(rng.integers(4)))
-        # Sharpness depends on the camera, so it must not give the zoom away.
-        crop = degrade(blurred(crop, rng.uniform(0, 0.7)), _NO_POINTS, _HARM, rng)[0]
-        yield crop, float(np.log2(window / side / JUDGED_AT))
+        piece, side = pieces[index], int(WINDOW / JUDGED_AT / 2 ** rng.uniform(-_OCTAVES, _OCTAVES))
+        point = piece.points[rng.integers(len(piece.points)), :2]
+        spare = np.maximum(np.subtract(piece.extent[2:], side), 0)
+        left, top = (point - rng.random(2) * side).clip(0, spare).astype(int).tolist()
+        rect = Rect(left, top, left + side, top + side).clipped(piece.extent)
+        # A small image is mirrored outwards, since a black surround would give the zoom away.
+        lacking = (0, side - rect.height), (0, side - rect.width), (0, 0)
+        crop = np.pad(piece.cut(rect)[..., : piece.bands], lacking, "symmetric")
+        crop = np.rot90(zoom(crop, _NO_POINTS, WINDOW)[0], int(rng.integers(4)))
+        crop = degrade(crop, _NO_POINTS, _HARM, rng)[0]
+        yield crop, float(np.log2(WINDOW / side / JUDGED_AT))

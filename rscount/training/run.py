@@ -31,7 +31,7 @@ from rscount.training.objective import Objective
 from rscount.training.plan import Plan, inputs_fingerprint
 from rscount.training.pretrained import find_weights, load_weights
 from rscount.training.recipe import Recipe
-from rscount.training.ruler import fit_ruler, window_for
+from rscount.training.ruler import WINDOW, fit_ruler
 from rscount.training.schedule import Schedule
 from rscount.training.start import inherit
 from rscount.training.store import Piece, store_image
@@ -142,9 +142,9 @@ class _Run:
         }
         # A model that finds little has features that say little.
         is_sound = state.best is not None and state.best["f1"] >= _F_FOR_A_RULER
-        window = window_for(training, network.architecture.stride) if is_sound else 0
-        ruled = fit_ruler(network.cpu().counter(), training, window) if window else None
-        return replace(card, training=record, ruler_window=window), export(network, samples, ruled)
+        ruled = fit_ruler(network.cpu().counter(), training) if is_sound else None
+        card = replace(card, training=record, ruler_window=WINDOW if ruled else 0)
+        return card, export(network, samples, ruled)
 
     def _store(self, split: str, sight: Sight, folder: Path) -> list[Piece]:
         images, radius = self.dataset.split(split), self._radius
