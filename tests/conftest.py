@@ -1,3 +1,4 @@
+import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 import rscount
 
+os.environ["OMP_NUM_THREADS"] = "1"  # The tests run side by side, and torch would take every core.
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 

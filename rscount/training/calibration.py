@@ -18,8 +18,10 @@ from rscount.training.recipe import Recipe
 from rscount.training.validation import choose_thresholds
 from rscount.trials import default_radius, try_images
 
-_ENOUGH = 100
-"""Validation objects of a class. With fewer, chance would move the count by a tenth or more."""
+_ENOUGH = 50
+"""Validation objects of a class. With fewer, a few odd ones can put a threshold anywhere."""
+_PRIOR, _BORROWED = 10, 300
+"""How many validation objects the training ground's threshold weighs, and what it is set on."""
 _BORROWED_PIXELS = 100e6
 
 
@@ -42,15 +44,14 @@ def calibrate(draft: Model, dataset: Dataset, recipe: Recipe, *, progress: bool)
 
     views, trials = tried(held_out, radius)
     thresholds = np.array(choose_thresholds(trials, recipe, len(card.classes)))
-    is_scarce = true_counts(trials, len(card.classes)) < _ENOUGH
-    if is_scarce.any() and recipe.threshold == "balanced":
-        # Where the model has learned its training ground by heart, any threshold counts that
-        # ground right, and validation still decides. Where it has not, that is more evidence.
-        scarce = np.array(card.classes)[is_scarce]
+    true = true_counts(trials, len(card.classes))
+    if (true < _ENOUGH).any() and recipe.threshold == "balanced":
+        # Scores run high on ground that the model has trained on, so this is only an anchor.
+        scarce = np.array(card.classes)[true < _ENOUGH]
         _, more = tried(_borrowed(dataset.split("train"), scarce.tolist(), card), radius)
-        pooled = choose_thresholds([*trials, *more], recipe, len(card.classes))
-        thresholds = np.where(is_scarce, pooled, thresholds)
-    chosen = tuple(thresholds.tolist())
+        anchors = np.array(choose_thresholds(more, recipe, len(card.classes)))
+        thresholds += (true < _ENOUGH) * _PRIOR / (_PRIOR + true) * (anchors - thresholds)
+    chosen = tuple(thresholds.round(7).tolist())
     scores = tally(trials, chosen).scores()
     metrics = {"split": "val", "radius": str(radius), "images": len(held_out), **scores}
     return Calibration(replace(card, thresholds=chosen, metrics=metrics), views, trials)
@@ -61,4 +62,4 @@ def _borrowed(images: list[LabelledImage], classes: list[str], card: Card) -> li
     shuffled = [images[index] for index in np.random.default_rng(0).permutation(len(images))]
     held = np.cumsum([(i.objects.classes[:, None] == classes).sum(0) for i in shuffled], 0).min(1)
     pixels = np.array(list(accumulate(image.ground.area * card.scale**2 for image in shuffled)))
-    return shuffled[: 1 + int(((held < 3 * _ENOUGH) & (pixels < _BORROWED_PIXELS)).sum())]
+    return shuffled[: 1 + int(((held < _BORROWED) & (pixels < _BORROWED_PIXELS)).sum())]
