@@ -114,7 +114,7 @@ def test_overwrite_keeps_a_geopackages_other_layers(count, scene):
     for layer in ("roads", "site"):
         point_layer([(1, 1)], note=["mine"]).to_file("site.gpkg", layer=layer)
     count(scene.path, "site.gpkg", overwrite=True)
-    assert sorted(pyogrio.list_layers("site.gpkg")[:, 0]) == ["roads", "site"]
+    assert sorted(pyogrio.list_layers("site.gpkg")[:, 0]) == ["layer_styles", "roads", "site"]
     assert list(geopandas.read_file("site.gpkg", layer="roads").note) == ["mine"]
     assert len(geopandas.read_file("site.gpkg", layer="site")) == len(scene.points)
 
@@ -147,6 +147,7 @@ def test_overwriting_a_shapefile_removes_its_stale_index(tmp_path, count, scene)
         ".cpg",
         ".dbf",
         ".prj",
+        ".qml",
         ".shp",
         ".shx",
     ]

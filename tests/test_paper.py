@@ -111,6 +111,12 @@ def test_the_total_is_equation_5():
 def test_where_each_loss_sends_gradient(preset):
     goal = objective(preset)
     terms = goal(batch(), "joint").terms
+    if preset == "fast":
+        assert reached(goal.network, terms.pop("score")) == {
+            "shared",
+            "student.groups",
+            "student.head",
+        }
     assert {name: reached(goal.network, term) for name, term in terms.items()} == {
         "student": {"shared", "student.groups", "student.head"},
         "teacher": {"shared", "teacher.groups", "teacher.head"},
@@ -322,7 +328,7 @@ def test_a_gpu_is_chosen_where_there_is_one(monkeypatch):
     assert choose_device("auto").type == "cuda"
     for capability, half in (((8, 6), torch.bfloat16), ((7, 5), torch.float16)):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, found=capability: found)
-        assert choose_half(make_recipe(), torch.device("cuda")) is half
+        assert choose_half("auto", torch.device("cuda")) is half
     with pytest.raises(rscount.RscountError, match="--device cpu"):
         choose_device("cuda:99")
 

@@ -83,7 +83,7 @@ def test_killed_ten_times_and_resumed_predict_gives_an_unbroken_runs_points(mode
         assert Path("points.geojson").read_text() == "earlier"
     assert "Resuming" in run(*command).stderr
     assert Path("points.geojson").read_bytes() == Path("unbroken.geojson").read_bytes()
-    assert sorted(os.listdir()) == ["points.geojson", "unbroken.geojson"]
+    assert {Path(name).stem for name in os.listdir()} == {"points", "unbroken"}
 
 
 def assert_stops_cleanly(process):

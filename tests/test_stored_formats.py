@@ -4,6 +4,7 @@ They hold a narrow network that no preset describes, trained on drawn discs.
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import safetensors
@@ -31,5 +32,11 @@ def test_a_checkpoint_of_format_1_opens_whole():
     checkpoint = Checkpoint.load(path, fingerprint)
     plan = checkpoint.progress.plan
     assert (checkpoint.progress.step, plan.recipe.steps, plan.sight.gsd) == (300, 300, 0.5)
-    assert checkpoint.tensors.keys() == {"network", "optimiser", "best"}
+    assert checkpoint.tensors.keys() == {"network", "optimiser", "muon", "best", "start"}
     OnKLNet(plan.architecture, 3, 1).load_state_dict(checkpoint.tensors["best"])
+
+
+def test_a_review_of_format_1_gives_its_estimate():
+    result = rscount.estimate(shutil.copy(STORED / "format-1.gpkg", "review.gpkg"))
+    assert (result.checked, result.plots, result.predicted) == (12, 15, 595)
+    assert (result.low, result.estimate, result.high) == (721, 748, 777)

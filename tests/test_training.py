@@ -72,7 +72,7 @@ def test_a_batch_depends_only_on_the_seed_and_the_step(discs):
 
 
 def test_large_objects_are_shrunk_to_what_the_student_sees(tmp_path, scene):
-    point_layer(scene.points).buffer(20, cap_style="square").to_file("boxes.gpkg")
+    point_layer(scatter(420, 330, spacing=90)).buffer(20, cap_style="square").to_file("boxes.gpkg")
     boxes = load_dataset(scene.path, DataOptions("boxes.gpkg")).images
     assert choose_sight(boxes, make_recipe())[0].gsd == pytest.approx(2.5, rel=0.01)
     assert choose_sight(boxes, make_recipe(object_size="20m"))[0].gsd == pytest.approx(

@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 _CHECKPOINT_SECONDS = 30
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 10
 _FALSE_HIT, _HARD_PLACES = 0.1, 128
+_SCORING = 0.04
+"""The share of a run by the clock that validations may take."""
 _BLENDS = (0.5, 0.25)
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
 
@@ -69,7 +71,7 @@ class Loop:
         durations: deque[float] = deque(maxlen=cycle)
         losses: deque[Tensor] = deque(maxlen=8 * cycle)
         saved = time.monotonic()
-        origin = saved - state.seconds
+        origin, scoring = saved - state.seconds, 0.0
         progress = schedule.progress(state.step, state.seconds)
         with progress_bar(show_progress, "Training", 1, initial=progress, bar_format=_BAR) as bar:
             while progress < 1 or state.best is None:
@@ -83,8 +85,11 @@ class Loop:
                 due = int(progress * planned + 1e-9)
                 is_due = due > state.validated or progress == 1
                 # While only a two-stage run's teacher trains, there is nothing to score.
-                if is_due and (stage != "teacher" or self._recipe.mode != "two-stage"):
+                has_student = stage != "teacher" or self._recipe.mode != "two-stage"
+                is_hurried = schedule.steps == math.inf and scoring > _SCORING * state.seconds
+                if is_due and has_student and (progress == 1 or not is_hurried):
                     self._score(float(torch.stack(list(losses)).mean()), progress)
+                    scoring += time.monotonic() - origin - state.seconds
                 if is_due or time.monotonic() - saved > _CHECKPOINT_SECONDS:
                     state.validated = due
                     self._save()
