@@ -111,18 +111,18 @@ def test_the_total_is_equation_5():
 def test_where_each_loss_sends_gradient(preset):
     goal = objective(preset)
     terms = goal(batch(), "joint").terms
-    if preset == "fast":
-        assert reached(goal.network, terms.pop("score")) == {
-            "shared",
-            "student.groups",
-            "student.head",
-        }
     assert {name: reached(goal.network, term) for name, term in terms.items()} == {
         "student": {"shared", "student.groups", "student.head"},
         "teacher": {"shared", "teacher.groups", "teacher.head"},
         "feature": {"shared", "student.groups", "adapters"},
         "relation": {"shared", "student.groups", "adapters"},
     }
+
+
+def test_score_maps_teach_only_the_student():
+    goal = objective("fast", score_weight=1)
+    taught = reached(goal.network, goal(batch(), "joint").terms["score"])
+    assert taught == {"shared", "student.groups", "student.head"}
 
 
 def test_the_second_stage_leaves_the_teacher_alone():

@@ -42,7 +42,7 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     feature_groups: Literal[1, 2, 3] = 3
     feature_weight: Weight = 0.02
     relation_weight: Weight = 5e-3
-    score_weight: Weight = 2.0
+    score_weight: Weight = 0.0
     agreement_weight: Weight = 5.0
     teacher_share: Share = 0.5
     teacher_every: Count = 24
@@ -84,7 +84,6 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "backbone": "vgg16_bn",
         "feature_weight": 0.5,
-        "score_weight": 0.0,
         "agreement_weight": 0.0,
         "teacher_share": 1.0,
         "teacher_every": 1,
