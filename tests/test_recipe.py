@@ -30,6 +30,7 @@ from rscount.network.weights import load_network
 from rscount.training.backbones import architecture_for
 from rscount.training.crops import Crops
 from rscount.training.loop import Loop
+from rscount.training.objective import Objective
 from rscount.training.optimiser import orthogonalised
 from rscount.training.recipe import make_recipe
 from rscount.training.start import inherit
@@ -152,6 +153,21 @@ def test_bundled_models_are_small_credited_and_find_nothing_in_flat_scenes(tmp_p
     card = rscount.info(name)
     assert bundled_models()[name].stat().st_size <= 5e6
     assert "CC BY 4.0" in card["credits"]
-    for colour in np.random.default_rng(0).integers(256, size=(12, len(card["bands"]), 1, 1)):
+    colours = np.random.default_rng(0).integers(256, size=(6, len(card["bands"]), 1, 1))
+    colours[0], colours[1] = 0, 255
+    for colour in colours:
         flat = save(tmp_path / "flat.tif", np.tile(colour.astype(np.uint8), (150, 170)))
         assert rscount.predict(flat, model=name).count == 0
+
+
+def test_compressed_crops_are_taught_higher_scores(discs):
+    recipe = make_recipe(jpeg_share=1)
+    batch = Crops(pieces_of(load_dataset(discs), recipe), recipe).batch(0)
+    assert batch.lifts[0] == 0  # The twin's clean view.
+    assert (batch.lifts[1:-1] > 0).all()
+    network, losses = OnKLNet(architecture_for(recipe), 3, 2), []
+    for lift in (0.0, 0.5):
+        network.student.head.out.conv.bias.data[:2] = lift - 3
+        lifted = batch._replace(lifts=torch.full_like(batch.lifts, lift))
+        losses.append(Objective(network, recipe, 2.5)(lifted, "student").terms["student"].item())
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)

@@ -25,6 +25,7 @@ class Bands:
         tags = [tag.name for tag in dataset.colorinterp]
         self.is_palette = tags[0] == "palette"
         self.alpha = _find_alpha(tags, sample)
+        self._is_blank = self.alpha is not None and bool((sample() == sample()[:, :1]).all())
         if self.is_palette:
             self.colours = dict(enumerate(RGB, 1))
             return
@@ -60,6 +61,8 @@ class Bands:
             return tuple(chosen)
         if found := self._by_colour(wanted):
             return found
+        if self._is_blank and self.alpha and len(wanted) == len(self.colours) + 1:
+            return (*self.colours, self.alpha)  # In a blank tile, data looks like a mask.
         if len(self.colours) == 1 and tuple(wanted) in (RGB, GREY):
             return tuple(self.colours) * len(wanted)
         if len(self.colours) < len(wanted):

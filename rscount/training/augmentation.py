@@ -27,11 +27,10 @@ class Harm(NamedTuple):
     blur: float = 0.03
     grey: float = 0.015
     rim: float = 0.03
-    jpeg: float = 0.12
 
 
 USUAL = Harm()
-HARSH = Harm(haze=0.2, coarse=0.15, blur=0.1, grey=0, rim=0, jpeg=0.6)
+HARSH = Harm(haze=0.2, coarse=0.15, blur=0.1, grey=0, rim=0)
 """For the second view of a crop, which must show all the same ground."""
 
 
@@ -66,7 +65,7 @@ def transpose(crop: Bytes, points: Points) -> tuple[Bytes, Points]:
 def degrade(pixels: Bytes, points: Points, harm: Harm, rng: Generator) -> tuple[Bytes, Points]:
     """Another exposure and colour, and some of the faults, on rows × columns × bands."""
     side, _, bands = pixels.shape
-    haze, coarse, blur, grey, rim, jpeg = rng.random(len(harm)) < harm
+    haze, coarse, blur, grey, rim = rng.random(len(harm)) < harm
     gains = np.exp(rng.normal(0, 0.12) + rng.normal(0, 0.03, bands))
     levels = np.arange(256) * gains[:, None] + rng.normal(0, 8)
     if haze:
@@ -83,11 +82,14 @@ def degrade(pixels: Bytes, points: Points, harm: Harm, rng: Generator) -> tuple[
         pixels[:] = np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
     if rim:
         points = _blacken_a_side(pixels, points, rng)
-    if jpeg and bands >= 3:
-        compressed = io.BytesIO()
-        Image.fromarray(pixels[..., :3]).save(compressed, "JPEG", quality=int(rng.integers(60, 96)))
-        pixels[..., :3] = np.asarray(Image.open(compressed))
     return pixels, points
+
+
+def compress(pixels: Bytes, quality: int) -> None:
+    """Put the first three bands through JPEG, in place."""
+    compressed = io.BytesIO()
+    Image.fromarray(pixels[..., :3]).save(compressed, "JPEG", quality=quality)
+    pixels[..., :3] = np.asarray(Image.open(compressed))
 
 
 def _resized(crop: Bytes, side: int) -> Bytes:

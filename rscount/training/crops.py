@@ -23,6 +23,7 @@ _REACH = 12
 _MANY_OBJECTS = 8000
 _UPRIGHT = {"few objects": 0.25, "many objects": 0.6}
 """Shadows fall one way in most imagery, which is worth learning; few labels need more variety."""
+_QUALITIES, _TWINS_COMPRESSED = (60, 96), 0.6
 _CORNERS = (math.sqrt(2) - 1) / 2
 
 
@@ -33,6 +34,9 @@ class Batch(NamedTuple):
     places: Sequence[Place] = ()
     has_twin: bool = False
     """Whether the last crop is the first again, transposed and degraded."""
+    lifts: Tensor | None = None
+    """Logits to add to each crop's calibrated scores. Compression makes a network less sure, and
+    at one threshold that would lower the count."""
 
 
 class Crops:
@@ -40,8 +44,8 @@ class Crops:
         self._pieces, self._recipe = pieces, recipe
         self.places = Places(pieces, recipe, rim)
         self._is_steady = recipe.augmentation == "steady"
-        are_many = sum(len(piece.points) for piece in pieces) >= _MANY_OBJECTS
-        self._upright = _UPRIGHT["many objects" if are_many else "few objects"]
+        self.are_few = sum(len(piece.points) for piece in pieces) < _MANY_OBJECTS
+        self._upright = _UPRIGHT["few objects" if self.are_few else "many objects"]
 
     def batch(
         self, step: int, device: torch.device | str = "cpu", hard: Sequence[Place] = ()
@@ -57,10 +61,15 @@ class Crops:
             views.append(augmentation.transpose(*views[0]))
             harms = [None, *harms[1:], HARSH]
 
-        pixels, known, labels = [], [], []
+        pixels, known, labels, lifts = [], [], [], []
         for (crop, points), harm in zip(views, harms, strict=True):
             bands = crop[..., : self._pieces[0].bands]
             bands, points = degrade(bands, points, harm, rng) if harm else (bands, points)
+            share = {None: 0, USUAL: recipe.jpeg_share, HARSH: _TWINS_COMPRESSED}[harm]
+            quality = 100
+            if bands.shape[2] >= 3 and rng.random() < share:
+                augmentation.compress(bands, quality := int(rng.integers(*_QUALITIES)))
+            lifts.append(recipe.jpeg_lift * (100 - quality) / 25)
             pixels.append(bands)
             known.append(self._known(crop))
             labels.append(points)
@@ -69,6 +78,7 @@ class Crops:
             Targets(labels, torch.from_numpy(np.stack(known)).to(device).float()),
             places,
             has_twin,
+            torch.tensor(lifts, device=device).view(-1, 1, 1, 1),
         )
 
     def _cut(self, place: Place, rng: Generator) -> tuple[Bytes, Points]:

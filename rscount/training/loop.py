@@ -49,7 +49,7 @@ class Loop:
         self._optimisers = optimisers_for(self._network, self._recipe)
         self._scaler = torch.GradScaler(self._device.type, enabled=objective.half is torch.float16)
         self._best: dict[str, Tensor] = {}
-        self._start = self._weights() if has_start else {}
+        self._start = self._weights() if has_start and crops.are_few else {}
         self._state = checkpoint.progress
         if tensors := checkpoint.tensors:
             self._network.load_state_dict(tensors["network"])

@@ -9,7 +9,7 @@ from torch import Tensor
 from rscount.network.distillation import feature_loss, relation_loss, score_loss
 from rscount.network.heads import Maps
 from rscount.network.onkl import BranchOutput, OnKLNet
-from rscount.network.point_losses import Targets, peak_loss, proposal_loss
+from rscount.network.point_losses import peak_loss, proposal_loss
 from rscount.training.crops import Batch
 from rscount.training.recipe import Recipe
 
@@ -60,9 +60,9 @@ class Objective:
         terms = {}
         scores = network.student.head.scores((student or teacher).maps.logits.float())  # type: ignore[union-attr]
         if student is not None:
-            terms["student"] = self._point_loss(student.maps, batch.targets)
+            terms["student"] = self._point_loss(student.maps, batch)
         if teacher is not None and not is_frozen:
-            loss = self._point_loss(teacher.maps, batch.targets.first(taught))
+            loss = self._point_loss(teacher.maps, batch)
             terms["teacher"] = taught / len(pixels) * loss
         if student is not None and teacher is not None:
             terms |= self._distillation(student, teacher, scores[:taught])
@@ -98,7 +98,10 @@ class Objective:
             terms["relation"] = recipe.relation_weight * loss
         return terms
 
-    def _point_loss(self, maps: Maps, targets: Targets) -> Tensor:
-        if self.network.architecture.heads == "peaks":
-            return peak_loss(maps, targets, self.sigma)
-        return proposal_loss(maps, targets)
+    def _point_loss(self, maps: Maps, batch: Batch) -> Tensor:
+        crops = len(maps.logits)
+        targets = batch.targets.first(crops)
+        if self.network.architecture.heads == "proposals":
+            return proposal_loss(maps, targets)
+        lifts = 0 if batch.lifts is None else batch.lifts[:crops]
+        return peak_loss(Maps(maps.logits - lifts, maps.offsets), targets, self.sigma)

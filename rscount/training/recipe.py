@@ -52,6 +52,8 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     crops_per_image: Count | None = None
     zoom: tuple[Zoom, Zoom] = (0.85, 1.18)
     augmentation: Literal["steady", "flips"] = "steady"
+    jpeg_share: Annotated[float, Meta(ge=0, le=1)] = 0.2
+    jpeg_lift: Weight = 0.12
 
     optimiser: Literal["muon", "adamw"] = "muon"
     learning_rate: Positive = 0.01
