@@ -29,6 +29,8 @@ def prepare(folder: str) -> None:
             module.momentum = None
     with torch.no_grad():
         network(torch.cat(samples))
+    for scores in network.model[-1].cv3:  # It finds nothing, so the peers have no boxes to handle.
+        scores[-1].bias.data -= 1000
     torch.save({"model": network.eval(), "train_args": {}}, Path(folder, "yolo11n.pt"))
 
     head, path = network.fuse(verbose=False).model[-1], str(Path(folder, "yolo11n.onnx"))
@@ -51,7 +53,7 @@ def sahi(scene: str, folder: str) -> None:
     weights = str(Path(folder, "yolo11n.pt"))
     model = AutoDetectionModel.from_pretrained("ultralytics", model_path=weights, device="cpu")
     found = get_sliced_prediction(scene, model, slice_height=SIDE, slice_width=SIDE, verbose=0)
-    Path(folder, "boxes.json").write_text(json.dumps(found.to_coco_annotations()))
+    Path(folder, "boxes.json").write_text(json.dumps(found.to_coco_annotations(), default=float))
 
 
 def bare(folder: str) -> None:

@@ -44,7 +44,14 @@ if not (work / "yolo11n-int8.xml").exists():
 
 
 def geodeep(scene: Path) -> tuple[object, ...]:
-    return args.peers / "bin/geodeep", scene, work / "yolo11n.onnx", "-o", work / "boxes.json", "-q"
+    return (
+        args.peers / "bin/geodeep",
+        scene,
+        work / "yolo11n.onnx",
+        "-o",
+        work / "boxes.geojson",
+        "-q",
+    )
 
 
 points = work / "points.geojson"

@@ -7,8 +7,9 @@ import sys
 import time
 from collections.abc import Iterator
 
+import geopandas
 import numpy as np
-import rasterio
+import shapely
 from common import (
     RSCOUNT,
     TRANSFORM,
@@ -24,6 +25,7 @@ from common import (
 from rasterio import Affine
 
 import rscount
+from rscount.outputs.formats import ENDINGS
 
 Row = tuple[object, ...]
 SIDE, CHIPS = 8192, 2000
@@ -61,9 +63,18 @@ def layouts() -> Iterator[Row]:
 def formats() -> Iterator[Row]:
     yield "Output", "Points", "Seconds", "Against no output", "Peak MB"
     scene = write_mosaic(args.work / "million.tif", crops, 32768, 36864, compress=None)
-    endings = ("none", "geojson", "geojsonl", "csv", "gpkg", "shp", "fgb")
-    outputs = {name: None if name == "none" else points.with_suffix("." + name) for name in endings}
-    taken = take_turns({name: predicting(scene, path) for name, path in outputs.items()}, 1)
+    zones, report = args.work / "zones.gpkg", args.work / "report.html"
+    left, top = (np.mgrid[:200, :250].reshape(2, -1).T * (32768 / 200, 36864 / 250)).T
+    corners = *(TRANSFORM * (left, top)), *(TRANSFORM * (left + 32768 / 200, top + 36864 / 250))
+    geopandas.GeoSeries(shapely.box(*corners), crs=32611).to_file(zones)
+    bare, tally = predicting(scene, None), ("--zones", zones, "--zones-out", points)
+    commands = {"none": bare} | {e: predicting(scene, args.work / f"million{e}") for e in ENDINGS}
+    commands["50,000 zones"] = (*bare, *tally, "--overwrite")
+    commands["a report"] = (*bare, "--report", report, "--overwrite")
+    taken = take_turns(commands, 1)
+    tallied = json.loads(taken["50,000 zones"].output)
+    print(f"The zones sum to {sum(zone['count'] for zone in tallied['zones']):,}.", file=sys.stderr)
+    print(f"The report has {report.stat().st_size / 1e6:.2f} MB.", file=sys.stderr)
     for name, each in taken.items():
         count, ratio = json.loads(each.output)["count"], each.seconds / taken["none"].seconds
         yield name, f"{count:,}", f"{each.seconds:.1f}", f"{ratio:.2f}×", f"{each.megabytes:.0f}"
@@ -139,7 +150,6 @@ parser.add_argument("--rounds", type=int, default=3)
 args = parser.parse_args()
 os.environ["RSCOUNT_MODEL"] = "trees"
 crops, points = real_crops(args.data), args.work / "points.geojson"
-with rasterio.Env():
-    for name in args.parts:
-        rows = parts[name]()
-        print_table(next(rows), rows)
+for name in args.parts:
+    rows = parts[name]()
+    print_table(next(rows), rows)

@@ -59,7 +59,7 @@ def _overview(table: PointTable, index: int, counted: View) -> Picture:
     image = Image.fromarray(as_rgb(pixels))
     image.thumbnail((_OVERVIEW_SIDE, _OVERVIEW_SIDE))
 
-    cell = max(max(view.extent[2:]) / _HEAT_CELLS, 32 * view.scale[0] / counted.scale[0])
+    cell = max(max(view.extent[2:]) / _HEAT_CELLS, 64 * view.scale[0] / counted.scale[0])
     across, down = np.round(np.divide(view.extent[2:], cell)).astype(int).clip(1).tolist()
     counts = np.zeros((down, across))
     for records in table.chunks():
