@@ -86,7 +86,7 @@ def write_layer(
 def _read_back(path: Path, layer: str | None, total: int) -> None:
     """GDAL does not report every write that fails while it closes a file, so see the last row."""
     skipped = max(0, total - 1)
-    meta, _, last, _ = pyogrio.raw.read(path, layer=layer, skip_features=skipped, columns=[])
+    meta, _, last, _ = pyogrio.raw.read(path, layer=layer, skip_features=skipped)
     is_lost = meta["geometry_type"] == "Point" and any(shape is None for shape in last)
     if is_lost or skipped + len(last) != total:
         raise OSError(errno.EIO, "the file came out incomplete")

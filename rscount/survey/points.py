@@ -16,6 +16,11 @@ def read_points(source: PathLike) -> PointTable:
     layer = read_layer(source)
     if (shapely.get_dimensions(layer.geometries) > 0).any():
         raise LabelError(f"{source} holds lines or polygons. Give a layer of points.")
+    if len(blank := np.flatnonzero(shapely.is_missing(layer.geometries))):
+        raise LabelError(
+            f"Row {blank[0] + 1} of {source} has no position that can be read. Give it one, or "
+            "delete it."
+        )
     objects = layer_objects(layer)
     names = objects.classes
     if len(named := set(names.tolist()) - {UNNAMED}) == 1:

@@ -41,7 +41,7 @@ from rscount.trials import default_radius, radius_in_view
 log = logging.getLogger(__name__)
 
 _SAMPLE_BATCHES = 8
-_F_FOR_A_RULER = 0.3
+_F_FOR_A_RULER, _STEPS_FOR_A_RULER = 0.3, 50
 _FAST_VALIDATION_PIXELS = 64e6
 """Checks along the way use this much of a large validation split; the final one uses all."""
 
@@ -140,8 +140,9 @@ class _Run:
             "recipe": msgspec.to_builtins(shareable),
             "history": state.history,
         }
-        # A model that finds little has features that say little.
+        # A model that has learned little has features that say little.
         is_sound = state.best is not None and state.best["f1"] >= _F_FOR_A_RULER
+        is_sound &= state.step >= _STEPS_FOR_A_RULER or isinstance(self.origin, Model)
         ruled = fit_ruler(network.cpu().counter(), training) if is_sound else None
         card = replace(card, training=record, ruler_window=WINDOW if ruled else 0)
         return card, export(network, samples, ruled)
