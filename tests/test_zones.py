@@ -142,3 +142,10 @@ def test_a_row_with_no_position_is_not_dropped_in_silence():
     zone_layer((0, 0, 9, 9)).to_file("zones.gpkg")
     Path("points.csv").write_text("longitude,latitude\n15,59.98\n15°,n/a\n", "utf-8")
     assert_refused(run("summarize", "points.csv", "--zones", "zones.gpkg"), "Row 2")
+
+
+def test_classes_typed_by_hand_join_the_models():
+    zone_layer((0, 0, 9, 9)).to_file("zones.gpkg")
+    names = ["ship", "ship", " Ship ", None]
+    point_layer([(1, 1)] * 4, **{"class": names}).to_file("points.gpkg")
+    assert rscount.summarize("points.gpkg", "zones.gpkg").classes == {"ship": 4}

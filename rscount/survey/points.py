@@ -3,6 +3,7 @@
 import numpy as np
 import shapely
 
+from rscount.datasets.folder import class_key, class_name
 from rscount.datasets.gis import layer_objects
 from rscount.datasets.types import UNNAMED
 from rscount.errors import LabelError
@@ -22,10 +23,12 @@ def read_points(source: PathLike) -> PointTable:
             "delete it."
         )
     objects = layer_objects(layer)
-    names = objects.classes
-    if len(named := set(names.tolist()) - {UNNAMED}) == 1:
-        names = np.full(len(names), named.pop())
+    typed, which, uses = np.unique(objects.classes, return_inverse=True, return_counts=True)
+    commonest = {class_key(name): class_name(name) for name in typed[uses.argsort()].tolist()}
+    names = [commonest[class_key(name)] for name in typed.tolist()]
+    if len(named := set(names) - {UNNAMED}) == 1:
+        names = [*named] * len(names)
     classes, numbers = np.unique(names, return_inverse=True)
     table = PointTable(classes.tolist() or [UNNAMED], [""], layer.crs)
-    table.append(0, objects.xy, np.zeros_like(objects.xy), np.nan, numbers)
+    table.append(0, objects.xy, np.zeros_like(objects.xy), np.nan, numbers[which])
     return table
