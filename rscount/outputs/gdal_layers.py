@@ -62,10 +62,14 @@ def write_layer(
     options = {"layer": layer_name(path)} | defaults.get(ending, {}) | options
     pyogrio.set_gdal_config_options({"OGR_GPKG_MAX_RAM_USAGE_RTREE": 160 * 2**20})
     interruptions: list[BaseException] = []
+    ends_with_shape = False
 
     def until_interrupted() -> Iterator[pa.RecordBatch]:
+        nonlocal ends_with_shape
         try:
-            yield from batches
+            for batch in filter(len, batches):
+                ends_with_shape = batch.columns[-1][-1].is_valid
+                yield batch
         except KeyboardInterrupt as interruption:  # Arrow would report it as a stream error.
             interruptions.append(interruption)
 
@@ -77,16 +81,17 @@ def write_layer(
             pyogrio.write_arrow(reader, target, driver=driver, geometry_name=geometry, **options)
         if interruptions:
             raise interruptions[0]
-        _read_back(target, options["layer"] if ending == ".gpkg" else None, total)
+        layer = options["layer"] if ending == ".gpkg" else None
+        _read_back(target, layer, total, ends_with_shape=ends_with_shape)
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise OSError(errno.EIO, reason(error)) from error
     target.rename(path)
 
 
-def _read_back(path: Path, layer: str | None, total: int) -> None:
+def _read_back(path: Path, layer: str | None, total: int, *, ends_with_shape: bool) -> None:
     """GDAL does not report every write that fails while it closes a file, so see the last row."""
     skipped = max(0, total - 1)
-    meta, _, last, _ = pyogrio.raw.read(path, layer=layer, skip_features=skipped)
-    is_lost = meta["geometry_type"] == "Point" and any(shape is None for shape in last)
+    last = pyogrio.raw.read(path, layer=layer, skip_features=skipped)[2]
+    is_lost = ends_with_shape and any(shape is None for shape in last)
     if is_lost or skipped + len(last) != total:
         raise OSError(errno.EIO, "the file came out incomplete")

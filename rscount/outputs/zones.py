@@ -36,7 +36,7 @@ def _write_csv(table: pa.Table, path: Path) -> None:
 
 def _write_layer(counts: ZoneCounts, staged: Path, output: Path) -> None:
     table, ending = counts.table, output.suffix.lower()
-    shapes = [shape and areas_of(shape) for shape in counts.layer.geometries]
+    shapes = [(shape and areas_of(shape)) or None for shape in counts.layer.geometries]
     geometry, key = (unused_name(name, table.column_names) for name in ("geom", "fid"))
     table = table.append_column(geometry, pa.array(shapely.to_wkb(shapes), pa.binary()))
     options: dict[str, dict[str, Any]] = {
