@@ -53,7 +53,7 @@ def runs() -> Iterator[tuple[str, Path, str, list[str]]]:
         for side in (31_623, 100_000):
             yield "VRT", repeated(side, side), "geojson", []
     if "points" in args.cases:  # A low threshold gives many points from few pixels.
-        for height in (7_600, 76_000):
+        for height in (5_000, 50_000):
             yield "VRT, low threshold", repeated(20_000, height), "gpkg", ["--threshold", "0.0001"]
     if "striped" in args.cases:
         for width in (6_000, 60_000):
