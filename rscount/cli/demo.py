@@ -15,7 +15,7 @@ from rscount.cli.printing import print_facts, print_json
 @options.overwrite
 @options.reporting
 def demo(as_json: bool, **arguments: Any) -> None:
-    """Draw a sample scene in DIR, and count its trees with the bundled model."""
+    """Draw a sample scene in DIR, and count its trees."""
     result = rscount.demo(**arguments)
     if as_json:
         print_json(result.to_dict())

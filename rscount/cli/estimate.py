@@ -11,7 +11,7 @@ from rscount.cli.printing import print_facts, print_json, print_table
 @click.argument("review")
 @options.reporting
 def estimate(review: str, as_json: bool, progress: bool) -> None:
-    """The true total with a 95% interval, from the checked plots of a REVIEW."""
+    """Give the true total and a 95% interval, from a checked REVIEW."""
     result = rscount.estimate(review)
     if as_json:
         print_json(result.to_dict())

@@ -11,7 +11,7 @@ from rscount.cli.printing import print_facts, print_json
 @options.overwrite
 @options.reporting
 def qgis_plugin(output: str, overwrite: bool, as_json: bool, progress: bool) -> None:
-    """Write the QGIS plugin, which adds rscount to the Processing toolbox."""
+    """Write the plugin for QGIS's Processing toolbox."""
     from rscount.outputs.plugin import write_plugin
 
     write_plugin(output, overwrite=overwrite)
