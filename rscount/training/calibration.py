@@ -11,7 +11,6 @@ from rscount.counting.engine import Engine, sight_of
 from rscount.counting.runtime import cpu_runtime
 from rscount.datasets.types import Dataset, LabelledImage
 from rscount.imagery.view import View
-from rscount.lengths import Length
 from rscount.metrics import Trial, tally, true_counts
 from rscount.model import Card, Model
 from rscount.training.recipe import Recipe
@@ -38,17 +37,17 @@ def calibrate(draft: Model, dataset: Dataset, recipe: Recipe, *, progress: bool)
     engine = Engine(cpu_runtime(draft, threads), card, card.thresholds, threads)
     radius = default_radius(held_out)
 
-    def tried(images: Sequence[LabelledImage], reach: Length) -> tuple[list[View], list[Trial]]:
+    def tried(images: Sequence[LabelledImage]) -> tuple[list[View], list[Trial]]:
         views = [View(image.scene, sight_of(card), recipe.bands) for image in images]
-        return views, try_images(engine, images, views, reach, progress=progress)
+        return views, try_images(engine, images, views, radius, progress=progress)
 
-    views, trials = tried(held_out, radius)
+    views, trials = tried(held_out)
     thresholds = np.array(choose_thresholds(trials, recipe, len(card.classes)))
     true = true_counts(trials, len(card.classes))
     if (true < _ENOUGH).any() and recipe.threshold == "balanced":
         # Scores run high on ground that the model has trained on, so this is only an anchor.
         scarce = np.array(card.classes)[true < _ENOUGH]
-        _, more = tried(_borrowed(dataset.split("train"), scarce.tolist(), card), radius)
+        _, more = tried(_borrowed(dataset.split("train"), scarce.tolist(), card))
         anchors = np.array(choose_thresholds(more, recipe, len(card.classes)))
         thresholds += (true < _ENOUGH) * _PRIOR / (_PRIOR + true) * (anchors - thresholds)
     chosen = tuple(thresholds.round(7).tolist())

@@ -47,18 +47,11 @@ def choose_sight(
         # The paper resizes nothing, so the model has a pixel size only if its imagery shares one.
         is_uniform = gsd is not None and np.abs(known / gsd - 1).max() <= SAME_SCALE
         return Choice(Sight(bands, gsd if is_uniform else None), side, spacing)
-    keeps_scale = inherited is not None and recipe.object_size is None
-    if (
-        keeps_scale
-        and inherited
-        and inherited.gsd
-        and gsd
-        and gsd <= limits.ENLARGEMENT * inherited.gsd
-    ):
-        scale = gsd / inherited.gsd
+    kept_gsd = inherited.gsd if inherited and recipe.object_size is None else None
+    if kept_gsd and gsd and gsd <= limits.ENLARGEMENT * kept_gsd:
+        scale = gsd / kept_gsd
     else:
-        if side is None and any(image.objects.total for image in images):
-            side = _seen_side(images, Sight(bands, gsd), recipe, spacing)
+        side = side or _seen_side(images, Sight(bands, gsd), recipe, spacing)
         scale = _scale_for(side, float(np.quantile(apart, 0.25)) if len(apart) else None)
     if len(known):  # The coarsest imagery must stay within reach of the model.
         scale = min(scale, max(1, limits.ENLARGEMENT * float(np.median(known) / known.max())))
