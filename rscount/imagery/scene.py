@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -18,11 +17,9 @@ from rasterio.windows import Window
 from rscount import limits
 from rscount.errors import SceneError
 from rscount.imagery.bands import Bands
-from rscount.imagery.collar import is_white
 from rscount.imagery.files import PathLike, display_name, find_scenes, open_raster, reading
 from rscount.imagery.georeference import Georeference
-from rscount.imagery.levels import Levels, Stretch, has_ground
-from rscount.imagery.pixels import Mask, Pixels, Rect
+from rscount.imagery.pixels import Mask, Rect
 from rscount.imagery.sample import sample_pixels
 
 log = logging.getLogger(__name__)
@@ -52,6 +49,8 @@ class Scene:
             self.dtype: str = dataset.dtypes[0]
             self.files: list[str] = dataset.files
             self.nodata: float | None = dataset.nodata
+            self.band_scales: tuple[float, ...] = dataset.scales
+            self.band_offsets: tuple[float, ...] = dataset.offsets
             self.is_striped: bool = dataset.block_shapes[0][1] >= dataset.width
             self.has_exif_rotation = dataset.tags().get("EXIF_Orientation", "1") not in ("0", "1")
             self.georeference = Georeference(dataset, gsd)
@@ -99,26 +98,15 @@ class Scene:
         dataset = self._dataset(level)
         return level, Rect(0, 0, dataset.width, dataset.height)
 
-    def stretch(self, bands: tuple[int, ...], target: Levels | None) -> Stretch | None:
-        """How these bands become bytes; None where they already are."""
-        if self.dtype == "uint8" or self._palette is not None:
-            return None
-        values = self.sample()[np.subtract(bands, 1)]
-        ground = has_ground(values, self.nodata)
-        assert ground is not None
-        if self.bands.alpha:
-            ground &= self.sample()[self.bands.alpha - 1] > 0
-        return Stretch.fit(values[:, ground], target)
-
     def read(
-        self, rect: Rect, bands: tuple[int, ...], stretch: Stretch | None, level: int | None = None
-    ) -> Pixels:
-        """The file's own pixels as bytes, with the mask that the file declares."""
+        self, rect: Rect, bands: tuple[int, ...], level: int | None = None
+    ) -> tuple[NDArray[Any], Mask | None]:
+        """The file's own values, and what its alpha or mask band shows; None for all of it."""
         dataset = self._dataset(level)
         window = Window(rect.left, rect.top, rect.width, rect.height)
         stored = bands if self._palette is None else (1,)
         alpha = (self.bands.alpha,) if self.bands.alpha else ()
-        masks: list[Mask | None] = []
+        masks: list[Mask] = []
         with reading(self.source), self._cache_limit(dataset):
             raw = dataset.read(stored + alpha, window=window)
             if self.has_mask_band:
@@ -126,18 +114,11 @@ class Scene:
         if alpha:
             masks.append(raw[-1] > 0)
             raw = raw[:-1]
-        if self._palette is None:
-            masks.append(has_ground(raw, self.nodata))
-            data = raw if stretch is None else stretch.apply(raw)
-        else:
+        if self._palette is not None:
             masks.append(self._palette[3].take(raw[0], mode="clip") > 0)
-            data = self._palette[np.subtract(bands, 1)].take(raw[0], axis=1, mode="clip")
-        partial = [mask for mask in masks if mask is not None and not mask.all()]
-        if not partial:
-            return Pixels(data, None)
-        valid = np.logical_and.reduce(partial)
-        data *= valid
-        return Pixels(data, valid)
+            raw = self._palette[np.subtract(bands, 1)].take(raw[0], axis=1, mode="clip")
+        partial = [mask for mask in masks if not mask.all()]
+        return raw, np.logical_and.reduce(partial) if partial else None
 
     def _read_mask_band(self, rect: Rect, level: DatasetReader) -> Mask:
         """Always through the full image: an overview older than the mask calls everything valid."""
@@ -161,18 +142,6 @@ class Scene:
             limit: AbstractContextManager[object] = rasterio.Env(GDAL_CACHEMAX=_STRIP_CACHE_BYTES)
             return limit
         return nullcontext()
-
-    def has_white_corner(self) -> bool:
-        return self._white_corner
-
-    @cached_property
-    def _white_corner(self) -> bool:
-        bands = tuple(self.bands.colours)[:3]
-        stretch = self.stretch(bands, None)
-        corners = (
-            Rect(x, y, x + 1, y + 1) for y in (0, self.height - 1) for x in (0, self.width - 1)
-        )
-        return any(is_white(self.read(corner, bands, stretch).data).all() for corner in corners)
 
 
 def open_scenes(sources: PathLike | Iterable[PathLike], gsd: float | None) -> list[Scene]:

@@ -14,9 +14,9 @@ from shapely.geometry.base import BaseGeometry
 
 from rscount import limits
 from rscount.errors import SceneError
-from rscount.imagery.collar import mask_collar
+from rscount.imagery.collar import is_white, mask_collar
 from rscount.imagery.files import reading_threads
-from rscount.imagery.levels import Levels, Stretch
+from rscount.imagery.levels import Levels, Stretch, has_ground
 from rscount.imagery.pixels import Floats, Pixels, Rect, resize
 from rscount.imagery.scene import Scene
 
@@ -104,7 +104,35 @@ class View:
 
     @cached_property
     def stretch(self) -> Stretch | None:
-        return self.scene.stretch(self.bands, self.sight.levels)
+        """How the bands become bytes; None where they already are."""
+        scene = self.scene
+        if scene.dtype == "uint8" or scene.bands.is_palette:
+            return None
+        values = scene.sample()[np.subtract(self.bands, 1)]
+        ground = has_ground(values, scene.nodata)
+        assert ground is not None
+        if scene.bands.alpha:
+            ground &= scene.sample()[scene.bands.alpha - 1] > 0
+        return Stretch.fit(values[:, ground], self.sight.levels)
+
+    @cached_property
+    def _has_white_corner(self) -> bool:
+        scene, plain = self.scene, View.to_look_at(self.scene)
+        corners = (
+            Rect(x, y, x + 1, y + 1) for y in (0, scene.height - 1) for x in (0, scene.width - 1)
+        )
+        return any(is_white(plain._read_stored(corner, None).data).all() for corner in corners)
+
+    def _read_stored(self, rect: Rect, level: int | None) -> Pixels:
+        """The file's own pixels as bytes, black where there is no ground."""
+        raw, valid = self.scene.read(rect, self.bands, level)
+        ground = None if self.scene.bands.is_palette else has_ground(raw, self.scene.nodata)
+        if ground is not None and not ground.all():
+            valid = ground if valid is None else valid & ground
+        data = raw if self.stretch is None else self.stretch.apply(raw)
+        if valid is not None:
+            data *= valid
+        return Pixels(data, valid)
 
     def read_windows(self, windows: Iterable[Rect]) -> Iterator[Pixels]:
         """The pixels of each window. The file is closed after the last."""
@@ -113,7 +141,7 @@ class View:
             rows = groupby(windows, lambda w: (w.top, w.bottom) if self.is_striped else w)
             for _, row in rows:
                 for pixels in self._read_together(list(row)):
-                    yield mask_collar(pixels, self.scene.has_white_corner)
+                    yield mask_collar(pixels, lambda: self._has_white_corner)
 
     def _read_together(self, windows: list[Rect]) -> Iterator[Pixels]:
         lefts, tops, rights, bottoms = zip(*windows, strict=True)
@@ -150,7 +178,7 @@ class View:
 
     def _read_chunk(self, rect: Rect, level: int | None, stored: Rect) -> Pixels:
         if stored == self.extent:
-            return self.scene.read(rect, self.bands, self.stretch, level)
+            return self._read_stored(rect, level)
         ratio = np.array([stored.width / self.extent.width, stored.height / self.extent.height])
         reduce_by = np.maximum(ratio // 2, 1).astype(int)
         steps, box = np.tile(reduce_by, 2), np.tile(ratio, 2) * rect
@@ -160,7 +188,7 @@ class View:
         source = Rect(*map(int, np.multiply(Rect.around((box + reach) / steps), steps)))
         source = source.clipped(stored)
         left, top, right, bottom = map(float, box - np.tile(source[:2], 2))
-        data, valid = self.scene.read(source, self.bands, self.stretch, level)
+        data, valid = self._read_stored(source, level)
         how = rect.width, rect.height, (left, top, right, bottom), tuple(reduce_by.tolist())
         with ThreadPoolExecutor(len(data) if reading_threads() > 1 else 1) as pool:
             data = np.stack(list(pool.map(lambda band: resize(band, *how), data)))
