@@ -8,13 +8,13 @@ from typing import Any
 
 import pyproj
 
+from rscount.aoi import Aoi
 from rscount.datasets.loading import DataOptions, load_dataset
 from rscount.datasets.types import Dataset, LabelledImage, Objects
 from rscount.errors import OutputError, SettingError
 from rscount.imagery.files import PathLike, gdal_settings
 from rscount.imagery.scene import Scene
 from rscount.imagery.view import View
-from rscount.layers import Aoi
 from rscount.model import ENDING, bundled_models, load_model
 from rscount.outputs.samples import draw_samples
 from rscount.outputs.workspace import Workspace, write_whole

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from rscount.aoi import Aoi
 from rscount.cores import available_cores
 from rscount.counting.engine import Engine, thresholds_for
 from rscount.counting.runtime import cpu_runtime
@@ -17,7 +18,6 @@ from rscount.datasets.loading import Data, DataOptions, load_dataset
 from rscount.datasets.types import SPLITS, Dataset, LabelledImage
 from rscount.errors import LabelError, SettingError
 from rscount.imagery.files import PathLike, gdal_settings
-from rscount.layers import Aoi
 from rscount.lengths import Length
 from rscount.metrics import FLOOR, average_precision, tally
 from rscount.model import Model, load_model

@@ -1,4 +1,6 @@
 import os
+import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -35,8 +37,15 @@ def discs(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def model(discs, tmp_path_factory):
-    """Counts red and blue discs in 0.5 m RGB; trained through the command line."""
+def model(tmp_path_factory):
+    """Counts red and blue discs in 0.5 m RGB. It is a `trained_model` that was stored."""
+    stored = Path(__file__).parent / "stored" / "discs.rscount"
+    return Path(shutil.copy(stored, tmp_path_factory.mktemp("model")))
+
+
+@pytest.fixture(scope="session")
+def trained_model(discs, tmp_path_factory):
+    """For the tests of training: trained now, through the command line."""
     path = tmp_path_factory.mktemp("model") / "discs.rscount"
     run_json("train", "--data", discs, "--steps", 250, "-o", path)
     return path

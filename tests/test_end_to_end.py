@@ -29,8 +29,8 @@ import rscount
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def test_a_trained_model_finds_the_map_coordinates_of_another_scene(model, scene):
-    summary = run_json("predict", scene.path, "--model", model, "-o", "points.geojson")
+def test_a_trained_model_finds_the_map_coordinates_of_another_scene(trained_model, scene):
+    summary = run_json("predict", scene.path, "--model", trained_model, "-o", "points.geojson")
     points = geopandas.read_file("points.geojson")
     assert_same_points(map_points(points), on_map(scene.points), within=0.6)
     assert_same_points(points[["col", "row"]], scene.points, within=1.2)
@@ -110,9 +110,10 @@ def test_evaluate_scores_what_predict_gives(tmp_path, model, scene):
     )
 
 
-def test_float_and_int8_agree(model, discs):
+def test_float_and_int8_agree(trained_model, discs):
     scores = [
-        run_json("evaluate", "--data", discs, "--model", model, *flag) for flag in ((), ["--float"])
+        run_json("evaluate", "--data", discs, "--model", trained_model, *flag)
+        for flag in ((), ["--float"])
     ]
     assert scores[0]["f1"] > 0.95
     assert scores[0]["f1"] == pytest.approx(scores[1]["f1"], abs=0.02)

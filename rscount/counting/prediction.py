@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import rscount
+from rscount.aoi import Aoi, Area, read_area
 from rscount.cores import available_cores
 from rscount.counting.engine import Engine, Job, thresholds_for
 from rscount.counting.mosaic import Mosaic, Overlap
@@ -22,7 +23,6 @@ from rscount.fingerprint import fingerprint, scene_version
 from rscount.imagery.files import PathLike, gdal_settings
 from rscount.imagery.scene import open_scenes
 from rscount.imagery.view import View
-from rscount.layers import Aoi, Area, read_area
 from rscount.memory import return_freed_memory
 from rscount.model import Model, load_model
 from rscount.progress import progress_bar

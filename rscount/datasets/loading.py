@@ -8,6 +8,7 @@ from pathlib import Path
 
 import shapely
 
+from rscount.aoi import Aoi, Area, describe_bounds, read_area
 from rscount.datasets import coco, dota, gis, matlab, p2pnet, review, table, voc, yolo
 from rscount.datasets.classes import choose_classes
 from rscount.datasets.folder import Folder
@@ -16,7 +17,7 @@ from rscount.datasets.splits import complete_splits, listed_splits
 from rscount.datasets.types import UNNAMED, Dataset, LabelledImage, Objects, Reading
 from rscount.errors import LabelError, reason
 from rscount.imagery.files import PathLike
-from rscount.layers import Aoi, Area, describe_bounds, read_area, split_layer_name
+from rscount.layers import split_layer_name
 
 # Files named after their images come first, since a stray layer or table may lie in any folder.
 _READERS = (

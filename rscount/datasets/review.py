@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import shapely
 
+from rscount.aoi import Area
 from rscount.datasets.folder import Folder
 from rscount.datasets.gis import layer_objects, place
 from rscount.datasets.types import Reading
 from rscount.errors import LabelError
-from rscount.layers import Area, read_layer
+from rscount.layers import read_layer
 from rscount.survey.checked import CheckedPlots
 from rscount.survey.design import is_review
 

@@ -11,10 +11,10 @@ import shapely
 from numpy.typing import ArrayLike, NDArray
 from shapely.geometry.base import BaseGeometry
 
+from rscount.aoi import Area
 from rscount.imagery.pixels import Floats
 from rscount.imagery.scene import Scene
 from rscount.imagery.shapes import areas_of
-from rscount.layers import Area
 
 SPLITS = ("train", "val", "test")
 UNNAMED = "object"

@@ -11,12 +11,13 @@ import numpy as np
 import shapely
 
 from rscount import limits
+from rscount.aoi import Aoi
 from rscount.datasets.types import UNNAMED
 from rscount.errors import LabelError, OutputError, SettingError
 from rscount.imagery.files import PathLike
 from rscount.imagery.georeference import reproject
 from rscount.imagery.ground import Ground
-from rscount.layers import Aoi, split_layer_name
+from rscount.layers import split_layer_name
 from rscount.lengths import Length
 from rscount.outputs.points import PointTable, Records
 from rscount.outputs.review import NewPlots, write_review

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rscount.aoi import Aoi
 from rscount.errors import LabelError, SettingError
 from rscount.imagery.files import PathLike
-from rscount.layers import Aoi, split_layer_name
+from rscount.layers import split_layer_name
 from rscount.outputs.formats import check_format
 from rscount.outputs.workspace import Workspace
 from rscount.outputs.zones import publish_zones

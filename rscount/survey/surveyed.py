@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
+from rscount.aoi import Aoi, read_area
 from rscount.cores import available_cores
 from rscount.errors import SceneError
 from rscount.imagery.files import PathLike, gdal_settings
 from rscount.imagery.ground import Ground, trace_ground
 from rscount.imagery.scene import open_scenes
-from rscount.layers import Aoi, read_area
 
 
 def surveyed_ground(

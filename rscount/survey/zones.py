@@ -10,13 +10,14 @@ import pyarrow as pa
 import shapely
 from numpy.typing import NDArray
 
+from rscount.aoi import describe_bounds
 from rscount.errors import LabelError
 from rscount.imagery.files import PathLike
 from rscount.imagery.georeference import reproject
 from rscount.imagery.ground import Ground
 from rscount.imagery.pixels import Floats
 from rscount.imagery.shapes import areas_of
-from rscount.layers import Layer, describe_bounds, read_layer, split_layer_name
+from rscount.layers import Layer, read_layer, split_layer_name
 from rscount.outputs.points import PointTable
 
 if TYPE_CHECKING:

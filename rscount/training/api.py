@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rscount.aoi import Aoi
 from rscount.datasets import review
 from rscount.datasets.classes import rename_classes
 from rscount.datasets.loading import Data, DataOptions, load_dataset
@@ -15,7 +16,6 @@ from rscount.datasets.types import UNNAMED, Dataset
 from rscount.errors import LabelError, OutputError, SettingError
 from rscount.extras import require_extra
 from rscount.imagery.files import PathLike, gdal_settings
-from rscount.layers import Aoi
 from rscount.model import DEFAULT_FILE, Model, load_model, starting_model
 from rscount.outputs.formats import check_page_name
 from rscount.outputs.workspace import claim, write_whole
