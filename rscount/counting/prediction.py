@@ -18,7 +18,7 @@ from rscount.counting.runners import Runner, choose_runner
 from rscount.counting.scaling import view_scenes
 from rscount.counting.spool import Spool
 from rscount.counting.tiler import DEFAULT_TILE_SIZE
-from rscount.errors import ConnectionLostError, OutputError, SettingError, reason
+from rscount.errors import SettingError, reason
 from rscount.fingerprint import fingerprint, scene_version
 from rscount.imagery.files import PathLike, gdal_settings
 from rscount.imagery.scene import open_scenes
@@ -30,7 +30,6 @@ from rscount.progress import progress_bar
 log = logging.getLogger(__name__)
 
 _MANY_POINTS = 300_000
-_RESUMABLE = (KeyboardInterrupt, ConnectionLostError, OutputError, SettingError)
 
 
 def predict(
@@ -80,7 +79,7 @@ def predict(
             (loaded.digest, engine.thresholds, tile_size, gsd, area and (area.shape.wkb, area.crs)),
         )
         workspace = products.workspace
-        with workspace.open(resume=resume, keep_on=_RESUMABLE):
+        with workspace.open(resume=resume):
             try:
                 with closing(Spool(workspace.folder / "blocks.sqlite", run)) as spool:
                     _count_blocks(engine, runner, views, area, spool, progress)

@@ -61,12 +61,16 @@ class Workspace:
 
     @contextmanager
     def open(
-        self, *, resume: bool = False, keep_on: tuple[type[BaseException], ...] = ()
+        self, *, resume: bool = False, guard: Callable[[Path], None] | None = None
     ) -> Iterator[None]:
-        """Take the folder, with a stopped run's files if `resume`. `keep_on` failures leave it."""
+        """Take the folder. Any failure leaves it, if work was saved there.
+
+        With `resume` it holds a stopped run's files. Otherwise they are deleted, unless `guard`,
+        which is given the folder, raises.
+        """
         try:
             if self._output is None:
-                self.folder, keep_on = Path(tempfile.mkdtemp(prefix="rscount-")), ()
+                self.folder = Path(tempfile.mkdtemp(prefix="rscount-"))
             else:
                 self.folder = self._output.with_name(f".{self._output.name}.unfinished")
                 self.folder.mkdir(exist_ok=True)
@@ -81,23 +85,23 @@ class Workspace:
                 f"Cannot write {self._output or 'temporary files'}: {reason(error)}. "
                 "Choose another folder."
             ) from error
-        keep = False
         try:
-            try:
-                if not resume:
-                    self._empty()
-                yield
-            except OSError as error:
-                raise self.cannot_write(reason(error)) from error
-        except keep_on:
-            keep = not self._is_finished and any(
-                entry.is_file() and entry.name != _LOCK for entry in self.folder.iterdir()
-            )
-            raise
+            if not resume:
+                if guard is not None:
+                    guard(self.folder)
+                self._empty()
+            yield
+            self._is_finished = True
+        except OSError as error:
+            raise self.cannot_write(reason(error)) from error
         finally:
+            is_kept = self._output is not None and not self._is_finished and self._holds_work()
             lock.release()
-            if not keep:
+            if not is_kept:
                 shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _holds_work(self) -> bool:
+        return any(entry.is_file() and entry.name != _LOCK for entry in self.folder.glob("*"))
 
     def _empty(self) -> None:
         for entry in self.folder.iterdir():

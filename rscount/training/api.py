@@ -13,7 +13,7 @@ from rscount.datasets import review
 from rscount.datasets.classes import rename_classes
 from rscount.datasets.loading import Data, DataOptions, load_dataset
 from rscount.datasets.types import UNNAMED, Dataset
-from rscount.errors import LabelError, OutputError, SettingError
+from rscount.errors import LabelError, SettingError
 from rscount.extras import require_extra
 from rscount.imagery.files import PathLike, gdal_settings
 from rscount.model import DEFAULT_FILE, Model, load_model, starting_model
@@ -91,20 +91,26 @@ def train(
         _announce(dataset)
 
         from rscount.devices import choose_device
+        from rscount.training.checkpoint import refuse_to_discard_long_run
         from rscount.training.run import train_model
 
-        processor, resumable = choose_device(device), (KeyboardInterrupt, OutputError, SettingError)
-        with workspace.open(resume=resume, keep_on=resumable):
+        processor = choose_device(device)
+        with workspace.open(resume=resume, guard=refuse_to_discard_long_run):
             archive, tried = train_model(
                 dataset, recipe, start, workspace, processor, progress=progress
             )
-            workspace.publish(lambda staged: staged.write_bytes(archive))
-        model = Model.from_bytes(archive, str(path), path)
-        if page is not None:
-            write = partial(
-                write_training_report, model=model, views=tried.views, trials=tried.trials
-            )
-            write_whole(page, write, overwrite=overwrite)
+            model = Model.from_bytes(archive, str(path), path)
+
+            def write_model_and_report(staged: Path) -> None:
+                """If either fails, neither appears, and --resume makes both."""
+                staged.write_bytes(archive)
+                if page is not None:
+                    write = partial(
+                        write_training_report, model=model, views=tried.views, trials=tried.trials
+                    )
+                    write_whole(page, write, overwrite=overwrite)
+
+            workspace.publish(write_model_and_report)
     if model.card.metrics["f1"] < _POOR_F:
         log.warning(
             "The model matches few validation labels. Train for longer, give --object-size for "

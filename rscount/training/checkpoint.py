@@ -1,5 +1,6 @@
 """The state of a run in one safetensors file, replaced whole."""
 
+import logging
 import os
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -12,10 +13,17 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from rscount.errors import SettingError, reason
+from rscount.lengths import describe_seconds
 from rscount.training.places import Place
 from rscount.training.plan import Plan
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
+FILE_NAME = "checkpoint.safetensors"
+_DAMAGED = (SafetensorError, ValueError, KeyError, TypeError)
+_LONG_RUN_SECONDS = 300
+"""People stop a run in its first minutes to change an option, and mean to start again."""
 
 
 @dataclass
@@ -63,7 +71,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path, fingerprint: str) -> "Checkpoint":
-        again = "leave out --resume to start again"
+        again = f"delete {path.parent} to start again"
         tensors: Tensors = defaultdict(dict)
         try:
             with safetensors.safe_open(path, "pt") as stored:
@@ -74,7 +82,7 @@ class Checkpoint:
                 for key in stored.keys():  # noqa: SIM118
                     group, name = key.split("/")
                     tensors[group][name] = stored.get_tensor(key).clone()
-        except (SafetensorError, ValueError, KeyError, TypeError) as error:
+        except _DAMAGED as error:
             raise SettingError(
                 f"Cannot resume: the checkpoint is damaged ({reason(error)}); {again}."
             ) from error
@@ -84,3 +92,24 @@ class Checkpoint:
                 f"stopped. Put them back, or {again}."
             )
         return cls(path, progress, tensors)
+
+
+class _TimeSpent(msgspec.Struct):
+    """The part of `Progress` that every format has."""
+
+    seconds: float
+
+
+def refuse_to_discard_long_run(folder: Path) -> None:
+    """A forgotten --resume must not cost hours. --overwrite speaks only of the output."""
+    try:
+        with safetensors.safe_open(folder / FILE_NAME, "pt") as stored:
+            seconds = msgspec.json.decode(stored.metadata()["progress"], type=_TimeSpent).seconds
+    except (FileNotFoundError, *_DAMAGED):
+        return
+    if seconds > _LONG_RUN_SECONDS:
+        raise SettingError(
+            f"{describe_seconds(seconds)} of a stopped training is saved in {folder}. Add --resume "
+            "to finish it. To start again, name another output or delete that folder."
+        )
+    log.info("Starting again: --resume would have gone on from the stopped training.")

@@ -22,7 +22,7 @@ from rscount.network.onkl import OnKLNet
 from rscount.outputs.workspace import Workspace
 from rscount.progress import progress_bar
 from rscount.training.calibration import Calibration, calibrate
-from rscount.training.checkpoint import Checkpoint, Progress
+from rscount.training.checkpoint import FILE_NAME, Checkpoint, Progress
 from rscount.training.crops import Crops
 from rscount.training.export import export, size_of
 from rscount.training.lookalikes import refuse_scattered_clicks
@@ -57,7 +57,7 @@ def train_model(
 ) -> tuple[bytes, Calibration]:
     """The bytes of the model file, and how it did. A checkpoint in the workspace is resumed."""
     keep_freed_memory()
-    path = workspace.folder / "checkpoint.safetensors"
+    path = workspace.folder / FILE_NAME
     inputs = inputs_fingerprint(dataset, recipe, start)
     if path.exists():
         checkpoint, origin = Checkpoint.load(path, inputs), None
