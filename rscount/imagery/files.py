@@ -14,6 +14,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from rscount.errors import ConnectionLostError, SceneError, reason
+from rscount.redaction import redact
 
 PathLike = str | os.PathLike[str]
 
@@ -32,10 +33,7 @@ def is_remote(source: str) -> bool:
 
 def display_name(source: str) -> str:
     """`source` without the password or signed query that a URL may carry."""
-    if not is_remote(source):
-        return source
-    parts = urlsplit(source)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
+    return source if os.path.exists(source) else redact(source)
 
 
 def list_files(folder: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import rasterio
 from numpy.typing import NDArray
-from rasterio.enums import MaskFlags
+from rasterio.enums import MaskFlags, Resampling
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
@@ -52,7 +52,9 @@ class Scene:
             self.band_scales: tuple[float, ...] = dataset.scales
             self.band_offsets: tuple[float, ...] = dataset.offsets
             self.is_striped: bool = dataset.block_shapes[0][1] >= dataset.width
-            self.has_exif_rotation = dataset.tags().get("EXIF_Orientation", "1") not in ("0", "1")
+            tags = dataset.tags()
+            self.has_exif_rotation = tags.get("EXIF_Orientation", "1") not in ("0", "1")
+            self.description: str = tags.get("TIFFTAG_IMAGEDESCRIPTION", "")
             self.georeference = Georeference(dataset, gsd)
             self.bands = Bands(dataset, self.name, self.sample)
             # GDAL's own alpha and nodata masks are wrong for near-infrared and for dark ground.
@@ -87,6 +89,12 @@ class Scene:
             with reading(self.source), self._cache_limit(self._dataset()):
                 self._sample = sample_pixels(self._dataset())
         return self._sample
+
+    def shrunk(self, side: int) -> NDArray[Any]:
+        """The whole of the first band, averaged down to `side` pixels each way."""
+        with reading(self.source):
+            how = {"out_shape": (side, side), "resampling": Resampling.average}
+            return np.asarray(self._dataset().read(1, **how))
 
     def level_for(self, reduction: float) -> tuple[int | None, Rect]:
         """The coarsest overview that is still twice as fine as needed, and its extent."""
