@@ -39,6 +39,8 @@ class Scene:
         self._open: dict[int | None, DatasetReader] = {}
         self._sample: NDArray[Any] | None = None
         self._reopening: dict[str, str] = {}
+        self.peers: tuple[Scene, ...] = ()
+        """The chips whose tone this one shares; see `tone.share_tone`."""
         dataset = self._dataset()
         if dataset.driver == "GTiff":  # Parsing the CRS again is most of opening a small file.
             self._reopening = {"GEOREF_SOURCES": "PAM"}

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,7 +58,8 @@ def select_imagery(
         elif words[scene] & _HEIGHT_WORDS and unsuspected and not _is_in_colour(scene):
             reasons[scene] = "a height model or an index"
         elif in_colour and not _is_in_colour(scene):
-            if reason := _judge_one_band(scene, in_colour, is_named=is_named):
+            reason = _judge_one_band(scene, in_colour, is_named=is_named)
+            if reason is not None:
                 reasons[scene] = reason
     found = [scene for scene in rest if scene not in reasons and scene.source not in named]
     reasons |= _copies(found)
@@ -74,11 +76,11 @@ def describe_left_out(left_out: Sequence[LeftOut], listed: int = 3) -> str:
 
 def _words_in_paths(scenes: Sequence["Scene"]) -> defaultdict["Scene", set[str]]:
     """The words of each path, in the singular, without the folders that all of them share."""
-    shared = os.path.commonprefix([os.path.dirname(scene.source) + os.sep for scene in scenes])
-    start = shared.rfind(os.sep) + 1
+    folders = [Path(scene.source).parent.parts for scene in scenes]
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))))
     words: defaultdict[Scene, set[str]] = defaultdict(set)
     for scene in scenes:
-        found = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", scene.source[start:])
+        found = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", " ".join(Path(scene.source).parts[shared:]))
         words[scene] = {word.lower().removesuffix("s") for word in found}
     return words
 
