@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyogrio
@@ -14,7 +15,7 @@ from rscount.outputs.binary import wkb_points
 from rscount.outputs.gdal_layers import carry_over_layers, write_layer
 from rscount.outputs.styles import plots_style, points_style
 from rscount.outputs.styling import embed_style
-from rscount.survey.design import Design, write_design
+from rscount.survey.design import Design, digest_layers, has_edits, write_design
 
 
 class NewPlots(NamedTuple):
@@ -53,4 +54,5 @@ def write_review(staged: Path, output: Path, design: Design, new: NewPlots) -> N
         write_layer(staged, table.schema, table.to_batches(), earlier + len(table), **how)
         if not new.first:
             embed_style(staged, name, style)
-    write_design(staged, design)
+    digest = None if has_edits(output) else digest_layers(staged)
+    write_design(staged, msgspec.structs.replace(design, digest=digest))

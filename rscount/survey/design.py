@@ -1,33 +1,70 @@
 """The record of a review's draw, in a table of its GeoPackage that QGIS does not show."""
 
+import hashlib
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from rscount.errors import LabelError, reason
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _TABLE = "rscount_review"
 
 
+class DrawnPoint(msgspec.Struct, frozen=True, array_like=True):
+    """One of the model's points, as it was before any edit."""
+
+    x: float
+    y: float
+    class_number: int
+    score: float | None = None
+
+
 class Draw(msgspec.Struct, frozen=True):
+    """One plot. Places are in the review's coordinates. Format 1 has the first three fields."""
+
     chance: float
     predicted: list[int]
     """For each class."""
     bounds: list[float]
+    outline: bytes | None = None
+    """WKB."""
+    points: list[DrawnPoint] | None = None
+    image: int | None = None
+    """Which of the design's `images` it is on."""
+
+
+class SheetImage(msgspec.Struct, frozen=True):
+    """An image with no georeference. Its pixel (column, row) is at (left + column, top − row)."""
+
+    name: str
+    width: int
+    height: int
+    left: int
+    top: int
 
 
 class Design(msgspec.Struct, frozen=True):
+    """A new field needs a default, which is what files without it mean."""
+
     classes: list[str]
     predicted: list[int]
     """Each class's count on all the ground."""
     plots: int
     """How many the ground was cut into."""
     side: float
+    """Of a plot, in scene pixels."""
     seed: int
     draws: list[Draw]
+    crs: str | None = None
+    """Of the review's coordinates, whatever its layers are saved in later. Not in format 1."""
+    images: list[SheetImage] = []
+    """Those that have a plot, where the review is of several images with no georeference."""
+    digest: str | None = None
+    """Of both layers as they were written, unless they held a person's work already."""
 
     def __post_init__(self) -> None:
         widths = {len(self.predicted), *(len(draw.predicted) for draw in self.draws)}
@@ -41,8 +78,26 @@ def is_review(path: Path) -> bool:
     return bool(_query(path, "SELECT 1 FROM sqlite_master WHERE name = ?", _TABLE))
 
 
-def has_checked_plots(path: Path) -> bool:
-    return is_review(path) and bool(_query(path, "SELECT 1 FROM plots WHERE checked LIMIT 1"))
+def has_edits(path: Path) -> bool:
+    """Whether `path` is a review that may hold any of a person's work.
+
+    Format 1 did not record its points, so a moved one cannot be ruled out.
+    """
+    if not is_review(path):
+        return False
+    try:
+        return read_design(path).digest != digest_layers(path)
+    except LabelError:
+        return True
+
+
+has_checked_plots = has_edits
+
+
+def digest_layers(path: Path) -> str:
+    """Changes with any feature or field of either layer."""
+    rows = [_query(path, f"SELECT * FROM {layer} ORDER BY rowid") for layer in ("plots", "points")]
+    return hashlib.sha256(msgspec.msgpack.encode(rows)).hexdigest()
 
 
 def read_design(path: Path) -> Design:
@@ -67,7 +122,7 @@ def write_design(path: Path, design: Design) -> None:
         db.execute(f"INSERT INTO {_TABLE} VALUES (?, ?)", (FORMAT_VERSION, text))
 
 
-def _query(path: Path, query: str, *values: str) -> list[tuple[int, str]]:
+def _query(path: Path, query: str, *values: str) -> list[tuple[Any, ...]]:
     """No rows where the file is not a database that has such a table."""
     if path.suffix.lower() != ".gpkg" or not path.is_file():
         return []
