@@ -132,7 +132,11 @@ class Georeference:
     @cached_property
     def pixel_size(self) -> tuple[float, float] | None:
         """Ground metres across and down a pixel at the centre, where that can be known."""
-        steps = self._ground_steps(self.width / 2, self.height / 2)
+        return self.pixel_size_at(self.width / 2, self.height / 2)
+
+    def pixel_size_at(self, col: float, row: float) -> tuple[float, float] | None:
+        """Ground metres across and down the pixel at this place."""
+        steps = self._ground_steps(col, row)
         return None if steps is None else (float(np.hypot(*steps[0])), float(np.hypot(*steps[1])))
 
     def pixel_area(self, col: float, row: float) -> float | None:
