@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyogrio
 
 from rscount.errors import OutputError, reason
+from rscount.vector_files import path_to_write
 
 _INDEXED_FEATURES = 1_500_000
 """FlatGeobuf builds its index in memory, so larger layers go without."""
@@ -44,8 +45,9 @@ def carry_over_layers(earlier: Path, staged: Path) -> None:
 
 def layer_name(path: Path) -> str:
     """The file's stem, without the beginnings that a GeoPackage forbids."""
-    is_allowed = path.stem[:1].isalnum() and not path.stem.lower().startswith(("gpkg", "sqlite_"))
-    return path.stem if is_allowed or path.suffix.lower() != ".gpkg" else f"points_{path.stem}"
+    stem = "".join(char if char.isprintable() else "_" for char in path.stem)
+    is_allowed = stem[:1].isalnum() and not stem.lower().startswith(("gpkg", "sqlite_"))
+    return stem if is_allowed or path.suffix.lower() != ".gpkg" else f"points_{stem}"
 
 
 def write_layer(
@@ -53,14 +55,17 @@ def write_layer(
 ) -> None:
     """The last column is WKB. `total` is how many features the layer must hold afterwards."""
     ending = path.suffix.lower()
-    lowered = path.with_suffix(ending)  # GDAL would lower a Shapefile's ending itself.
-    target = lowered if ending == ".shp" else path
     defaults: dict[str, dict[str, Any]] = {
         ".gpkg": {"dataset_options": {"VERSION": "1.2"}},
         ".shp": {"encoding": "UTF-8"},
         ".fgb": {"layer_options": {"SPATIAL_INDEX": "YES" if total <= _INDEXED_FEATURES else "NO"}},
     }
-    options = {"layer": layer_name(path)} | defaults.get(ending, {}) | options
+    # GDAL would name a Shapefile's parts for its layer.
+    options = (
+        {"layer": None if ending == ".shp" else layer_name(path)}
+        | defaults.get(ending, {})
+        | options
+    )
     pyogrio.set_gdal_config_options({"OGR_GPKG_MAX_RAM_USAGE_RTREE": 160 * 2**20})
     interruptions: list[BaseException] = []
     ends_with_shape = False
@@ -75,18 +80,17 @@ def write_layer(
             interruptions.append(interruption)
 
     try:
-        with warnings.catch_warnings():
+        with path_to_write(path) as target, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Notes on a missing CRS and on shortened names.
             reader = pa.RecordBatchReader.from_batches(schema, until_interrupted())
             driver, geometry = _DRIVERS[ending], schema.names[-1]
             pyogrio.write_arrow(reader, target, driver=driver, geometry_name=geometry, **options)
-        if interruptions:
-            raise interruptions[0]
-        layer = options["layer"] if ending == ".gpkg" else None
-        _read_back(target, layer, total, ends_with_shape=ends_with_shape)
+            if interruptions:
+                raise interruptions[0]
+            layer = options["layer"] if ending == ".gpkg" else None
+            _read_back(target, layer, total, ends_with_shape=ends_with_shape)
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise OSError(errno.EIO, reason(error)) from error
-    target.rename(path)
 
 
 def _read_back(path: Path, layer: str | None, total: int, *, ends_with_shape: bool) -> None:
