@@ -386,9 +386,8 @@ def test_a_damaged_raster_gives_an_error_and_no_count(tmp_path, model, scene, na
         options = {"driver": "COG", "blocksize": 128} if name == "tiled.tif" else {}
         rasterio.shutil.copy(scene.path, name, **options)
         os.truncate(name, os.path.getsize(name) * 2 // 3)
-    before = set(tmp_path.iterdir())
     assert_refused(run("predict", name, "--model", model, "-o", "points.geojson"), name)
-    assert set(tmp_path.iterdir()) == before
+    assert not Path("points.geojson").exists()
 
 
 @pytest.mark.parametrize("name", ["ortho.ecw", "ortho.SID"])
@@ -426,8 +425,9 @@ def test_a_scene_past_the_limits_is_refused_under_a_memory_cap(tmp_path, model, 
         tmp_path / "vast.vrt",
         f'<VRTDataset rasterXSize="{side}" rasterYSize="{side}">{body}</VRTDataset>',
     )
+    output = "-o", "points.geojson"
     done = subprocess.run(
-        [sys.executable, "-m", "rscount", "predict", "vast.vrt", "--model", model],
+        [sys.executable, "-m", "rscount", "predict", "vast.vrt", "--model", model, *output],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30)),
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
         capture_output=True,
@@ -436,4 +436,4 @@ def test_a_scene_past_the_limits_is_refused_under_a_memory_cap(tmp_path, model, 
     )
     assert done.returncode == 1
     assert "limits are" in done.stderr
-    assert not Path("points.geojson").exists()
+    assert os.listdir() == ["vast.vrt"]

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import tee
+from itertools import groupby, tee
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +17,9 @@ from rscount.architecture import GRID
 from rscount.counting.decoding import FOUND, Found, MapPair, decode
 from rscount.counting.tiler import DEFAULT_TILE_SIZE, Block, Tiler
 from rscount.errors import SettingError
-from rscount.imagery.pixels import Bytes, Mask, Pixels, Rect
+from rscount.imagery.pixels import Bytes, Mask, Pixels, Rect, both
 from rscount.imagery.shapes import rasterise
-from rscount.imagery.view import PixelSource, Sight
+from rscount.imagery.view import PixelSource, Sight, View
 from rscount.model import Card
 
 Runtime = Callable[[Bytes], MapPair]
@@ -98,11 +98,13 @@ class Engine:
         pool = ThreadPoolExecutor(self.threads)
         try:
             for index, job, own in shares:
-                blocks, to_read = tee(own)
-                windows = job.source.read_windows(block.window for block in to_read)
-                for pixels, block in zip(windows, blocks, strict=True):
+                for block, pixels, source in self._read_blocks(job.source, own):
                     region = _region_in(job.region, block.window)
-                    task = pool.submit(self._count_block, pixels, block, job.source.extent, region)
+                    if source is job.source:
+                        task = pool.submit(self._count_block, pixels, block, source.extent, region)
+                    else:
+                        extents = job.source.extent, source.extent
+                        task = pool.submit(self._count_resized, pixels, block, extents, region)
                     running.append((index, task))
                     # With one thread, reading must not run beside counting.
                     while len(running) > 2 * self.threads - 2:
@@ -112,14 +114,54 @@ class Engine:
         finally:
             pool.shutdown(cancel_futures=True)
 
+    def _read_blocks(
+        self, source: PixelSource, blocks: Iterable[Block]
+    ) -> Iterator[tuple[Block, Pixels, PixelSource]]:
+        """Each block with its pixels, from the source that has the model's pixel size there."""
+
+        def true_source(block: Block) -> PixelSource:
+            return source.true_at(block.own) if isinstance(source, View) else source
+
+        for local, run in groupby(blocks, true_source):
+            own, to_read = tee(run)
+            if local is not source:
+                to_read = (self._resized(block, source.extent, local.extent) for block in to_read)
+            windows = local.read_windows(block.window for block in to_read)
+            for pixels, block in zip(windows, own, strict=True):
+                yield block, pixels, local
+
+    def _resized(self, block: Block, extent: Rect, resized: Rect) -> Block:
+        """The block of the same ground, in the scene at another size."""
+        stride = self.card.architecture.stride
+        edges = np.multiply(block.own, np.tile(np.divide(resized[2:], extent[2:]), 2))
+        own = Rect(*np.round(edges).astype(int).tolist())
+        window = Rect.around(own.grown(self.card.margin), stride).clipped(resized)
+        return Block(block.number, own, window)
+
+    def _count_resized(
+        self, pixels: Pixels, block: Block, extents: tuple[Rect, Rect], region: BaseGeometry | None
+    ) -> BlockResult:
+        """Count a block from pixels of the second extent, and answer in those of the first."""
+        extent, resized = extents
+        zoom = np.divide(resized[2:], extent[2:])
+        if region is not None:
+            region = shapely.transform(region, lambda xy: xy * zoom)
+        local = self._resized(block, extent, resized)
+        _, _, found, ground = self._count_block(pixels, local, resized, region)
+        found["xy"] /= zoom
+        if ground is not None:
+            rows = (np.arange(block.own.height) + 0.5) * local.own.height / block.own.height
+            cols = (np.arange(block.own.width) + 0.5) * local.own.width / block.own.width
+            ground = ground[rows.astype(int)][:, cols.astype(int)]
+        return BlockResult(block.number, block.own, found, ground)
+
     def _count_block(
         self, pixels: Pixels, block: Block, extent: Rect, region: BaseGeometry | None
     ) -> BlockResult:
         data, valid = pixels
         ground = None if valid is None else valid[block.own.within(block.window)]
         if region is not None:
-            inside = rasterise(region, block.own)
-            ground = inside if ground is None else ground & inside
+            ground = both(ground, rasterise(region, block.own))
         ground = None if np.all(ground) else ground
         # Where one flat colour meets the black outside, a network can see a corner as an object.
         if (ground is not None and not ground.any()) or _is_flat(pixels):

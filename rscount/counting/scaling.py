@@ -13,6 +13,7 @@ from rscount import limits
 from rscount.counting.engine import sight_of
 from rscount.imagery.pixels import Bytes, Rect, resize
 from rscount.imagery.scene import Scene
+from rscount.imagery.tone import share_tone
 from rscount.imagery.view import View
 from rscount.model import Model
 
@@ -47,6 +48,7 @@ def view_scenes(
 ) -> list[View]:
     """Scenes of one pixel size, or with none and of one shape, share the scale that is found."""
     sight = sight_of(model.card)
+    share_tone(scenes)
     views = [View(scene, sight, bands, scale) for scene in scenes]
     if scale is not None or not model.card.ruler_window:
         return views

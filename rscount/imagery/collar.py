@@ -1,55 +1,209 @@
-"""Black or white surrounds that the file does not declare as nodata."""
+"""Black or white surrounds that the file does not declare as nodata.
 
-from collections.abc import Callable
+A collar is a solid patch that reaches the scene's edge; a black lake or a white roof does not.
+A patch that runs out of a window is followed, so that the answer does not depend on the window.
+"""
+
+import heapq
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rscount.imagery.pixels import Bytes, Mask, Pixels
+from rscount.imagery.pixels import Bytes, Mask, Pixels, Rect, both
 
-_AT_AN_EDGE = 256
-"""Pixels that a flat patch needs to be a collar, when it runs off the window."""
-_ENCLOSED = 4096
-"""The same for black that the window encloses, such as a mosaic's missing tile."""
-_GLANCE = 4
+BLACK, WHITE = 0, 255
+_CELL = 4
+"""Patches are made of cells of this side that hold one value, which noisy water does not."""
+_LEAST_CELLS = 16
+"""A smaller patch is a shadow or a glint, even at the scene's edge."""
+_RIM_CELLS = 2
+"""How far a collar runs on from its solid cells, into corners and the noise of a JPEG."""
+_SHEET = 64
+"""Cells along the side of what is read at once, to follow a patch."""
+_KEPT_SHEETS = 256
+_KEPT_WINDOWS = 64
+"""More than a row of blocks, so that a window mostly learns its collar from the one above."""
+_LEAST_HOLE = 240
+"""File pixels along the side of an enclosed patch that may be a hole: about the smallest tile."""
+_RECTANGULAR = 0.97
+"""The share of its bounds that a missing tile fills, for all the noise along its sides."""
+
+Labels = NDArray[np.signedinteger[Any]]
+_Part = tuple[Rect, int]
+"""A sheet, and the number of a patch in it."""
 
 
-def is_white(data: Bytes) -> Mask:
-    return np.asarray(data.min(0) >= 254)
+def has_shade(data: Bytes, shade: int) -> Mask:
+    """Which pixels are black, or white, give or take the rounding of a JPEG."""
+    return np.asarray(data.max(0) <= 1 if shade == BLACK else data.min(0) >= 254)
 
 
-def _is_black(data: Bytes) -> Mask:
-    return np.asarray(data.max(0) <= 1)
+@dataclass(frozen=True)
+class _Sheet:
+    labels: Labels
+    """The number of the patch in each cell of the sheet and of a ring of its neighbours' cells."""
+    cells: Rect
 
 
-def mask_collar(pixels: Pixels, has_white_corner: Callable[[], bool]) -> Pixels:
-    """Mask a window's collar and blacken it in place.
+class Collar:
+    """The collar of one shade in one view. Rectangles are in cells, but for `window`."""
 
-    Roofs saturate to white too, so white is a collar only in a scene with a white corner.
-    """
-    for is_flat in (_is_black, is_white):
+    def __init__(
+        self, shade: int, read: Callable[[Rect], Pixels], extent: Rect, scale: float
+    ) -> None:
+        """`read` gives any pixels of `extent`, and `scale` is their number to one of the file."""
+        self._shade, self._read, self._extent = shade, read, extent
+        self._cells = _cells_of(extent)
+        self._least_hole = _LEAST_HOLE * scale / _CELL
+        self._verdicts: dict[_Part, bool] = {}
+        self._recent: deque[tuple[Rect, Mask]] = deque(maxlen=_KEPT_WINDOWS)
+        self._sheet = lru_cache(_KEPT_SHEETS)(self._read_sheet)
+
+    def shows_in(self, pixels: Pixels) -> bool:
+        """A glance at whether the window has enough of the shade to look further."""
+        glance = has_shade(pixels.data[:, ::_CELL, ::_CELL], self._shade)
+        if pixels.valid is not None:
+            glance &= pixels.valid[::_CELL, ::_CELL]
+        return bool(np.count_nonzero(glance) >= _LEAST_CELLS)
+
+    def mask(self, pixels: Pixels, window: Rect) -> Pixels:
+        """Mask the collar in a window's pixels, and blacken it in place."""
+        from scipy import ndimage  # A quarter of a second that most scenes never need.
+
+        cells = _cells_of(window)
+        labels, _ = ndimage.label(self._solid_cells(pixels, window))
+        sizes = np.bincount(labels.ravel())
+        is_collar = np.zeros(len(sizes), bool)
+        is_collar[labels[self._known_collar(cells)]] = True
+        is_collar[0] = False
+        boxes = ndimage.find_objects(labels)
+        for label in np.flatnonzero((sizes >= _LEAST_CELLS) & ~is_collar).tolist():
+            if label:
+                is_collar[label] = self._is_collar(labels, label, boxes[label - 1], cells)
+        if not is_collar.any():
+            return pixels
+        collar_cells = is_collar[labels]
+        self._recent.append((cells.grown(1), np.pad(collar_cells, 1, "edge")))
+        near = ndimage.maximum_filter(collar_cells, 2 * _RIM_CELLS + 1)
+        rows, cols = window.within(_pixels_of(cells))
+        collar = near.repeat(_CELL, 1).repeat(_CELL, 0)[rows, cols]
+        collar &= has_shade(pixels.data, self._shade)
+        data = pixels.data
+        data *= ~collar
+        return Pixels(data, both(pixels.valid, ~collar))
+
+    def _known_collar(self, cells: Rect) -> Mask:
+        """The cells that are in, or right beside, the collar of the last few windows."""
+        known = np.zeros((cells.height, cells.width), bool)
+        for earlier, collar in self._recent:
+            shared = earlier.clipped(cells)
+            if shared.width and shared.height:
+                known[shared.within(cells)] |= collar[shared.within(earlier)]
+        return known
+
+    def _solid_cells(self, pixels: Pixels, window: Rect) -> Mask:
+        """The cells that hold one value of the shade, or no ground. A cut one may be solid."""
         data, valid = pixels
-        glance = is_flat(data[:, ::_GLANCE, ::_GLANCE])
+        extreme = data.max(0) if self._shade == BLACK else data.min(0)
         if valid is not None:
-            glance &= valid[::_GLANCE, ::_GLANCE]
-        if np.count_nonzero(glance) * _GLANCE**2 < _AT_AN_EDGE / 2:
-            continue
-        if is_flat is is_white and not has_white_corner():
-            continue
-        flat = is_flat(data) if valid is None else is_flat(data) | ~valid
-        collar = _large_patches(flat, _ENCLOSED if is_flat is _is_black else np.inf)
-        if collar.any():
-            data *= ~collar
-            pixels = Pixels(data, ~collar if valid is None else valid & ~collar)
-    return pixels
+            extreme[~valid] = self._shade
+        whole = _pixels_of(_cells_of(window))
+        rows = window.top - whole.top, whole.bottom - window.bottom
+        cols = window.left - whole.left, whole.right - window.right
+        extreme = np.pad(extreme, (rows, cols), "edge")
+        first = extreme[::_CELL, ::_CELL]
+        is_same = extreme.reshape(len(first), _CELL, -1) == first.repeat(_CELL, 1)[:, None]
+        columns = is_same.all(1)
+        solid = np.logical_and.reduce([columns[:, start::_CELL] for start in range(_CELL)])
+        return np.asarray(solid & has_shade(first[None], self._shade))
+
+    def _is_collar(self, labels: Labels, label: int, box: tuple[slice, ...], cells: Rect) -> bool:
+        """Whether a patch of a window, which lies in `box` of its `labels`, is a collar."""
+        bounds = _bounds(box, cells)
+        if self._distance_to_edge(bounds) == 0:
+            return True
+        inside = labels[box] == label
+        if bounds.grown(1).clipped(cells) == bounds.grown(1):
+            return self._is_hole(bounds, int(inside.sum()))
+        # The window may cut its outer cells, so the patch is followed from one of its inner ones.
+        inner = cells.grown(-1)
+        rows, cols = np.nonzero(labels[1:-1, 1:-1] == label)
+        if not len(rows):
+            return False
+        return self._follow(self._part_at(inner.left + int(cols[0]), inner.top + int(rows[0])))
+
+    def _is_hole(self, bounds: Rect, area: int) -> bool:
+        """No roof is this large and wholly white. A lake may be as black, but is no rectangle."""
+        is_large = min(bounds.width, bounds.height) >= self._least_hole
+        is_rectangle = area >= _RECTANGULAR * bounds.width * bounds.height
+        return is_large and (self._shade == WHITE or is_rectangle)
+
+    def _distance_to_edge(self, rect: Rect) -> int:
+        whole = self._cells
+        return min(rect.left, rect.top, whole.right - rect.right, whole.bottom - rect.bottom)
+
+    def _follow(self, start: _Part) -> bool:
+        """Walk along a patch, sheet by sheet and towards the nearest edge, until it is known."""
+        waiting, seen = [(0, start)], {start}
+        pieces, area, verdict = [], 0, None
+        while waiting and verdict is None:
+            _, part = heapq.heappop(waiting)
+            if part in self._verdicts:
+                verdict = self._verdicts[part]
+                break
+            own, label = part
+            sheet = self._sheet(own)
+            patch = sheet.labels == label
+            rows, cols = np.nonzero(patch)
+            box = slice(rows.min(), rows.max() + 1), slice(cols.min(), cols.max() + 1)
+            pieces.append(_bounds(box, sheet.cells))
+            area += int(patch[own.within(sheet.cells)].sum())
+            if self._distance_to_edge(pieces[-1]) == 0:
+                verdict = True
+            for onward in set(self._onward(patch, own, sheet.cells)) - seen:
+                seen.add(onward)
+                heapq.heappush(waiting, (self._distance_to_edge(onward[0]), onward))
+        if verdict is None:
+            verdict = self._is_hole(Rect.covering(pieces), area)
+        self._verdicts |= dict.fromkeys(seen, verdict)
+        return verdict
+
+    def _onward(self, patch: Mask, own: Rect, cells: Rect) -> Iterator[_Part]:
+        """The parts that a patch runs on into, in the ring around its sheet."""
+        ring = patch.copy()
+        ring[own.within(cells)] = False
+        for row, col in np.argwhere(ring).tolist():
+            yield self._part_at(cells.left + col, cells.top + row)
+
+    def _part_at(self, col: int, row: int) -> _Part:
+        left, top = col - col % _SHEET, row - row % _SHEET
+        own = Rect(left, top, left + _SHEET, top + _SHEET).clipped(self._cells)
+        sheet = self._sheet(own)
+        return own, int(sheet.labels[row - sheet.cells.top, col - sheet.cells.left])
+
+    def _read_sheet(self, own: Rect) -> _Sheet:
+        from scipy import ndimage
+
+        cells = own.grown(1).clipped(self._cells)
+        window = _pixels_of(cells).clipped(self._extent)
+        labels, _ = ndimage.label(self._solid_cells(self._read(window), window))
+        return _Sheet(labels, cells)
 
 
-def _large_patches(flat: Mask, enclosed: float) -> Mask:
-    if flat.all():
-        return flat
-    from scipy import ndimage  # A quarter of a second that most scenes never need.
+def _cells_of(window: Rect) -> Rect:
+    return Rect.around(np.divide(window, _CELL))
 
-    patches, _ = ndimage.label(flat)
-    sizes = np.bincount(patches[flat], minlength=1)
-    needed = np.full(len(sizes), float(enclosed))
-    needed[np.concatenate([patches[0], patches[-1], patches[:, 0], patches[:, -1]])] = _AT_AN_EDGE
-    return np.asarray((sizes >= needed)[patches])
+
+def _pixels_of(cells: Rect) -> Rect:
+    return Rect(*(edge * _CELL for edge in cells))
+
+
+def _bounds(box: tuple[slice, ...], cells: Rect) -> Rect:
+    rows, cols = box
+    edges = np.add((cols.start, rows.start, cols.stop, rows.stop), cells[:2] * 2)
+    return Rect(*edges.tolist())

@@ -1,4 +1,4 @@
-"""From a file's raw values to bytes, and from its fill values to a mask."""
+"""From a file's raw values to bytes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,30 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rscount.imagery.pixels import Bytes, Mask
+from rscount.imagery.pixels import Bytes
 
 PERCENTILES = (1, 99)
 DEFAULT_LEVELS = (25.0, 225.0)
 """Where those percentiles go before a model has its own."""
-_FILLS = (0, 65535, -9999, -32768, -32767, 32767)
+_BRIGHT = 200
+"""About where models have the bright level of their ground."""
+_OVEREXPOSED = 384
+"""The stretched value up to which a solid patch may be a roof that the sensor clipped."""
 
 Levels = Sequence[tuple[float, float]]
-
-
-def has_ground(raw: NDArray[Any], nodata: float | None) -> Mask | None:
-    """False where every band holds the fill; one dark band is still ground."""
-    if raw.dtype == np.uint8:  # Undeclared black or white is told from shadow by its shape, later.
-        return None if nodata is None else np.asarray((raw != nodata).any(0))
-    first = raw[0]
-    fills = _FILLS if nodata is None else (*_FILLS, nodata)
-    is_fill = np.zeros(first.shape, bool)
-    for fill in fills:
-        is_fill |= first == fill
-    if is_fill.any():
-        is_fill &= (raw == first).all(0)
-    if raw.dtype.kind == "f":
-        is_fill |= ~(np.abs(raw) < 1e30).all(0)
-    return ~is_fill
 
 
 def measure_levels(ground: NDArray[Any]) -> list[tuple[float, float]]:
@@ -51,16 +38,27 @@ class Stretch:
     def fit(cls, ground: NDArray[Any], target: Levels | None) -> "Stretch":
         """Match the levels of bands × N sampled ground values to those a model was trained on."""
         bands = len(ground)
-        if not ground.size or (ground.min() >= 0 and 128 < ground.max() <= 255):
+        levels = measure_levels(ground)
+        if ground.min() >= 0 and 128 < max(bright for _, bright in levels) <= 255:
             return cls((1.0,) * bands, (0.0,) * bands)  # Bytes saved in a wider type.
         gains, offsets = [], []
-        pairs = zip(measure_levels(ground), target or [DEFAULT_LEVELS] * bands, strict=True)
+        pairs = zip(levels, target or [DEFAULT_LEVELS] * bands, strict=True)
         for (low, high), (dark, bright) in pairs:
             # Open water or snow has little range, and its noise must not be blown up to fill it.
             gain = (bright - dark) / max(high - low, abs(high) * (bright - dark) / 1024, 1e-12)
             gains.append(gain)
             offsets.append((dark + bright - gain * (low + high)) / 2)
         return cls(tuple(gains), tuple(offsets))
+
+    def after(self, scales: Sequence[float], offsets: Sequence[float]) -> "Stretch":
+        """This stretch, for values that must first be scaled and offset, band by band."""
+        gains = np.multiply(self.gains, scales)
+        shifts = np.multiply(self.gains, offsets) + self.offsets
+        return Stretch(tuple(gains.tolist()), tuple(shifts.tolist()))
+
+    def is_white(self, value: float) -> bool:
+        """Whether a value is just past the bright ground, where a sensor clips."""
+        return bool(_BRIGHT <= value * self.gains[0] + self.offsets[0] <= _OVEREXPOSED)
 
     def apply(self, raw: NDArray[Any]) -> Bytes:
         stretched = np.empty(raw.shape, np.uint8)

@@ -1,5 +1,6 @@
 """Rectangles of pixels, and pixels that travel with their mask."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +55,12 @@ class Rect(NamedTuple):
         ]
 
     @classmethod
+    def covering(cls, rects: "Iterable[Rect]") -> "Rect":
+        """The smallest rectangle that holds them all."""
+        lefts, tops, rights, bottoms = zip(*rects, strict=True)
+        return cls(min(lefts), min(tops), max(rights), max(bottoms))
+
+    @classmethod
     def around(cls, bounds: "tuple[float, ...] | Floats", step: int = 1) -> "Rect":
         """The smallest rectangle on multiples of `step` that holds `bounds`."""
         low, high = np.floor(np.divide(bounds[:2], step)), np.ceil(np.divide(bounds[2:], step))
@@ -71,6 +78,13 @@ class Pixels(NamedTuple):
         valid = None if self.valid is None else self.valid[rows, cols]
         kept = None if valid is None or valid.all() else valid.copy()
         return Pixels(self.data[:, rows, cols].copy(), kept)
+
+
+def both(first: Mask | None, second: Mask | None) -> Mask | None:
+    """Where two masks both show ground; None stands for everywhere."""
+    if first is None or second is None:
+        return second if first is None else first
+    return first & second
 
 
 def as_rgb(data: Bytes) -> Bytes:

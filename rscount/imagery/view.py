@@ -1,29 +1,37 @@
 """A scene as one model sees it: its bands, its levels and its ground pixel size."""
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from rscount import limits
 from rscount.errors import SceneError
-from rscount.imagery.collar import is_white, mask_collar
+from rscount.imagery.collar import BLACK, WHITE, Collar, has_shade
 from rscount.imagery.files import reading_threads
-from rscount.imagery.levels import Levels, Stretch, has_ground
-from rscount.imagery.pixels import Floats, Pixels, Rect, resize
+from rscount.imagery.fill import has_ground, solid_patches
+from rscount.imagery.levels import Levels, Stretch
+from rscount.imagery.pixels import Floats, Mask, Pixels, Rect, both, resize
 from rscount.imagery.scene import Scene
+from rscount.imagery.tone import fit_stretch, needs_stretch
 
 SAME_SCALE = 0.02
 """A smaller difference in pixel size is not worth the blur of resampling."""
 _CHUNK_PIXELS = 4 * 2**20
 """File pixels held at once."""
+_CORNER = 4
+"""The side of the white square that shows a white collar. One white pixel is only a glint."""
+_EVEN_METRES = 20_000
+"""Along a shorter side than this, no map projection changes the pixel size enough to matter."""
 
 
 class PixelSource(Protocol):
@@ -62,19 +70,57 @@ class View:
         """`is_found` says that `scale` was worked out from the imagery."""
         self.scene, self.sight, self.scale_is_found = scene, sight, is_found
         self.bands = scene.bands.select(sight.bands, bands)
-        across, down = (scale, scale) if scale else _scale_for(scene, sight)
-        width, height = (
-            max(1, round(side)) for side in (scene.width * across, scene.height * down)
-        )
+        size = scene.georeference.pixel_size
+        across, down = (scale, scale) if scale else _scale_for(scene, sight, size)
+        self._resize(across, down)
+        width, height = self.extent.width, self.extent.height
         if max(width, height) > limits.SCENE_SIDE or min(across, down) < 1 / limits.REDUCTION:
             raise SceneError(
                 f"{scene.name} would be resized by {across:.3g} to {width:,} × {height:,} px, "
                 "which is past the limits. Check its georeference, --gsd and --scale."
             )
-        self.extent = Rect(0, 0, width, height)
-        self.scale = np.array([width / scene.width, height / scene.height])
         self.is_striped = scene.is_striped
         self._flipped = scene.georeference.is_south_up
+        self._needs_stretch = needs_stretch(scene, self.bands)
+        is_sized_by_map = not scale and sight.gsd is not None and size is not None
+        metres = max(scene.width, scene.height) * max(size or (0,))
+        self._may_be_uneven = is_sized_by_map and metres > _EVEN_METRES
+        self._local_views: dict[tuple[float, float], View] = {}
+
+    def _resize(self, across: float, down: float) -> None:
+        scene = self.scene
+        width, height = max(1, round(scene.width * across)), max(1, round(scene.height * down))
+        self.extent = Rect(0, 0, width, height)
+        self.scale = np.array([width / scene.width, height / scene.height])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A cluster's workers are sent the stretch, so that each does not sample the scene."""
+        return self.__dict__ | {"stretch": self.stretch}
+
+    def true_at(self, rect: Rect) -> "View":
+        """The view whose pixels have the model's ground size in this part of the scene.
+
+        That is this one, but for a scene over so many degrees that one pixel size does not fit.
+        """
+        if not self._may_be_uneven:
+            return self
+        raster = self.scene.georeference
+        centre = np.array([[rect.left + rect.right, rect.top + rect.bottom]]) / 2
+        local = np.array(raster.pixel_size_at(*self.to_scene(centre)[0]))
+        middle = np.array(raster.pixel_size)
+        if not (np.isfinite(local).all() and local.all()):  # Off the Earth, so there is no ground.
+            return self
+        # In steps, so that neighbouring blocks share one grid of pixels.
+        step = 2 * math.log1p(SAME_SCALE)
+        steps = np.round(np.log(local / middle) / step)
+        if not steps.any():
+            return self
+        size = tuple((middle * np.exp(steps * step)).tolist())
+        if size not in self._local_views:
+            view = copy.copy(self)
+            view._resize(*_scale_for(self.scene, self.sight, size))
+            self._local_views[size] = view
+        return self._local_views[size]
 
     @classmethod
     def to_look_at(cls, scene: Scene, scale: float = 1) -> "View":
@@ -104,48 +150,64 @@ class View:
 
     @cached_property
     def stretch(self) -> Stretch | None:
-        """How the bands become bytes; None where they already are."""
-        scene = self.scene
-        if scene.dtype == "uint8" or scene.bands.is_palette:
+        """How the bands become bytes; None where they already are, or show no ground."""
+        if not self._needs_stretch:
             return None
-        values = scene.sample()[np.subtract(self.bands, 1)]
-        ground = has_ground(values, scene.nodata)
-        assert ground is not None
-        if scene.bands.alpha:
-            ground &= scene.sample()[scene.bands.alpha - 1] > 0
-        return Stretch.fit(values[:, ground], self.sight.levels)
+        return fit_stretch(self.scene, self.bands, self.sight.levels)
 
     @cached_property
     def _has_white_corner(self) -> bool:
-        scene, plain = self.scene, View.to_look_at(self.scene)
-        corners = (
-            Rect(x, y, x + 1, y + 1) for y in (0, scene.height - 1) for x in (0, scene.width - 1)
-        )
-        return any(is_white(plain._read_stored(corner, None).data).all() for corner in corners)
+        right, bottom = self.extent.width - _CORNER, self.extent.height - _CORNER
+        corners = (Rect(x, y, x + _CORNER, y + _CORNER) for y in (0, bottom) for x in (0, right))
+        squares = (self._read(corner.clipped(self.extent)).data for corner in corners)
+        return any(has_shade(square, WHITE).all() for square in squares)
 
     def _read_stored(self, rect: Rect, level: int | None) -> Pixels:
         """The file's own pixels as bytes, black where there is no ground."""
-        raw, valid = self.scene.read(rect, self.bands, level)
-        ground = None if self.scene.bands.is_palette else has_ground(raw, self.scene.nodata)
-        if ground is not None and not ground.all():
-            valid = ground if valid is None else valid & ground
-        data = raw if self.stretch is None else self.stretch.apply(raw)
+        data, valid = self.scene.read(rect, self.bands, level)
+        if not self.scene.bands.is_palette:
+            valid = both(valid, has_ground(data, self.scene.nodata))
+        if self._needs_stretch:
+            data, valid = self._stretched(data, valid)
         if valid is not None:
             data *= valid
         return Pixels(data, valid)
 
+    def _stretched(self, raw: NDArray[Any], valid: Mask | None) -> Pixels:
+        """Raw values as bytes, with their undeclared fills masked."""
+        stretch = self.stretch
+        data = np.zeros(raw.shape, np.uint8) if stretch is None else stretch.apply(raw)
+        for value, solid in solid_patches(raw, valid).items():
+            if stretch is not None and stretch.is_white(value):
+                data[:, solid] = WHITE  # A clipped roof or a collar: its shape tells, as in bytes.
+            else:
+                valid = both(valid, ~solid)
+        if stretch is None and (valid is None or valid.any()):
+            raise SceneError(
+                f"So little of {self.scene.name} is ground that its brightness cannot be measured. "
+                "Clip it to the ground, or name the files that it is made of."
+            )
+        return Pixels(data, valid)
+
     def read_windows(self, windows: Iterable[Rect]) -> Iterator[Pixels]:
         """The pixels of each window. The file is closed after the last."""
+        scale = float(self.scale.min())
+        black = Collar(BLACK, self._read, self.extent, scale)
+        white = Collar(WHITE, self._read, self.extent, scale)
         with self.scene:
             # A strip decodes across the whole file, so windows side by side are read as one.
-            rows = groupby(windows, lambda w: (w.top, w.bottom) if self.is_striped else w)
-            for _, row in rows:
-                for pixels in self._read_together(list(row)):
-                    yield mask_collar(pixels, lambda: self._has_white_corner)
+            for _, group in groupby(windows, lambda w: (w.top, w.bottom) if self.is_striped else w):
+                row = list(group)
+                for window, pixels in zip(row, self._read_together(row), strict=True):
+                    if black.shows_in(pixels):
+                        pixels = black.mask(pixels, window)
+                    # Roofs saturate to white too, so a white collar must show in a corner.
+                    if white.shows_in(pixels) and self._has_white_corner:
+                        pixels = white.mask(pixels, window)
+                    yield pixels
 
     def _read_together(self, windows: list[Rect]) -> Iterator[Pixels]:
-        lefts, tops, rights, bottoms = zip(*windows, strict=True)
-        span = Rect(min(lefts), min(tops), max(rights), max(bottoms))
+        span = Rect.covering(windows)
         pixels = self._read(span)
         for window in windows:
             yield pixels if len(windows) == 1 else pixels.cut(*window.within(span))
@@ -198,8 +260,8 @@ class View:
         return Pixels(data, valid)
 
 
-def _scale_for(scene: Scene, sight: Sight) -> tuple[float, float]:
-    size = scene.georeference.pixel_size
+def _scale_for(scene: Scene, sight: Sight, size: tuple[float, float] | None) -> tuple[float, float]:
+    """How pixels of this ground size are resized, across and down."""
     if size is None or sight.gsd is None:
         return sight.scale, sight.scale
     across, down = size[0] / sight.gsd, size[1] / sight.gsd

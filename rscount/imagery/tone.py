@@ -1,0 +1,160 @@
+"""The tone of a scene, or of a folder of chips: a sample of its clear ground, and its stretch."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rscount.imagery.clouds import PATCH, Values, clear_values
+from rscount.imagery.fill import has_ground, solid_patches
+from rscount.imagery.levels import Levels, Stretch
+from rscount.imagery.pixels import Mask, Rect, both
+from rscount.imagery.scene import Scene
+
+CHIP_SIDE = 2048
+"""An image of up to this side may show one kind of ground only, so it shares its tone."""
+_STEP = 2
+"""Neighbouring pixels say much the same, so every second one is taken."""
+_SITE = 2 * PATCH * _STEP
+"""The side of a sampled square. It divides the usual tiles, so that it costs one tile."""
+_SITES = 100
+"""Enough to place the dark and bright levels within about 2% of their range."""
+_SITES_WHEN_SPARSE = 1600
+"""To find the ground in a scene that is mostly collar."""
+_ENOUGH_VALUES = 100_000
+_STRIP_SPAN = 32768
+"""Columns of a striped file that are held at once."""
+
+
+def share_tone(scenes: Iterable[Scene]) -> None:
+    """Let the chips of one folder, stored alike, share one tone. No pixels are read.
+
+    Args:
+        scenes: all the scenes of a run or a data set. Those that have peers keep them.
+    """
+    alike = defaultdict(set)
+    for scene in scenes:
+        if not scene.peers and max(scene.width, scene.height) <= CHIP_SIDE:
+            storage = scene.dtype, scene.band_scales, scene.band_offsets
+            bands = tuple(scene.bands.colours.items())
+            alike[os.path.dirname(scene.source), storage, bands].add(scene)
+    for chips in alike.values():
+        by_name = {chip.source: chip for chip in chips}
+        names = sorted(by_name)
+        peers = tuple(by_name[names[index]] for index in _spread(len(names), _SITES))
+        for chip in chips:
+            chip.peers = peers
+
+
+def sample_clear_ground(scenes: Sequence[Scene], bands: tuple[int, ...]) -> Values:
+    """Bands × N values of clear ground, the same whatever the files' layout.
+
+    Fills, cloud, snow, cloud shadow and dark open water are left out. N is 0 with no ground.
+
+    Args:
+        scenes: one scene, or those that share a tone, of any data type. They are left closed.
+        bands: band numbers. Each band's scale and offset tags are applied.
+    """
+    for sites in (_SITES, _SITES_WHEN_SPARSE):
+        share = math.ceil(sites / len(scenes))
+        patches = [patch for scene in scenes for patch in _read_patches(scene, bands, share)]
+        is_enough = sum(np.isfinite(patch[0]).sum() for patch in patches) >= _ENOUGH_VALUES
+        if is_enough or all(math.prod(_sites_in(scene)) <= share for scene in scenes):
+            break
+    if not patches:
+        return np.empty((len(bands), 0), np.float32)
+    return clear_values(np.stack(patches))
+
+
+def needs_stretch(scene: Scene, bands: tuple[int, ...]) -> bool:
+    """Whether the bands are anything but bytes of one unit, which a model takes as they are."""
+    if scene.bands.is_palette:
+        return False
+    return scene.dtype != "uint8" or len(set(zip(*_tags(scene, bands), strict=True))) > 1
+
+
+def fit_stretch(scene: Scene, bands: tuple[int, ...], levels: Levels | None) -> Stretch | None:
+    """From the scene's stored values to bytes with these levels; None if no ground was found."""
+    target = None if levels is None else tuple((dark, bright) for dark, bright in levels)
+    stretch = _fit_once(scene.peers or (scene,), bands, target)
+    if stretch is None and scene.peers:  # The chips that were sampled are all blank.
+        stretch = _fit_once((scene,), bands, target)
+    return stretch and stretch.after(*_tags(scene, bands))
+
+
+@lru_cache(maxsize=64)
+def _fit_once(
+    scenes: tuple[Scene, ...], bands: tuple[int, ...], levels: Levels | None
+) -> Stretch | None:
+    ground = sample_clear_ground(scenes, bands)
+    return Stretch.fit(ground, levels) if ground.size else None
+
+
+def _tags(scene: Scene, bands: tuple[int, ...]) -> tuple[list[float], list[float]]:
+    """The scale and the offset that turn each band's stored values into the measured ones."""
+    if scene.bands.is_palette:
+        return [1.0] * len(bands), [0.0] * len(bands)
+    scales = [scene.band_scales[band - 1] or 1.0 for band in bands]
+    return scales, [scene.band_offsets[band - 1] for band in bands]
+
+
+def _spread(count: int, wanted: int) -> list[int]:
+    """Up to `wanted` of the numbers below `count`, evenly spaced."""
+    wanted = min(count, wanted)
+    return [int((index + 0.5) * count / wanted) for index in range(wanted)]
+
+
+def _sites_in(scene: Scene) -> tuple[int, int]:
+    return math.ceil(scene.width / _SITE), math.ceil(scene.height / _SITE)
+
+
+def _choose_sites(scene: Scene, wanted: int) -> list[Rect]:
+    """About that many squares on a grid over the scene, row by row."""
+    across, down = _sites_in(scene)
+    rows = _spread(down, max(1, min(wanted, round(math.sqrt(wanted * down / across)))))
+    cols = _spread(across, math.ceil(wanted / len(rows)))
+    whole = Rect(0, 0, scene.width, scene.height)
+    corners = [(col * _SITE, row * _SITE) for row in rows for col in cols]
+    return [Rect(x, y, x + _SITE, y + _SITE).clipped(whole) for x, y in corners]
+
+
+def _read_patches(scene: Scene, bands: tuple[int, ...], sites: int) -> Iterator[Values]:
+    """The patches of the scene's sites that hold any ground, with NaN for the rest."""
+    scales, offsets = np.array(_tags(scene, bands), np.float32)[..., None, None]
+    side = _SITE // _STEP
+    # A strip decodes across the whole file, so sites side by side are read as one.
+    span_width = _STRIP_SPAN if scene.is_striped else _SITE
+    spans = groupby(_choose_sites(scene, sites), lambda site: (site.top, site.left // span_width))
+    with scene:
+        for _, group in spans:
+            row = list(group)
+            span = Rect.covering(row)
+            raw, valid = scene.read(span, bands)
+            for site in row:
+                rows, cols = site.within(span)
+                ground = _ground_values(
+                    scene, raw[:, rows, cols], None if valid is None else valid[rows, cols]
+                )
+                values = np.full((len(bands), side, side), np.nan, np.float32)
+                values[:, : ground.shape[1], : ground.shape[2]] = ground * scales + offsets
+                for part in Rect(0, 0, side, side).split(PATCH, PATCH):
+                    patch = values[:, part.top : part.bottom, part.left : part.right]
+                    if np.isfinite(patch).any():
+                        yield patch
+
+
+def _ground_values(scene: Scene, raw: NDArray[Any], valid: Mask | None) -> Values:
+    """Every `_STEP`th value, with NaN for a fill. A clipped roof goes too: it has no true value."""
+    valid = both(valid, has_ground(raw, None if scene.bands.is_palette else scene.nodata))
+    for solid in solid_patches(raw, valid).values():
+        valid = both(valid, ~solid)
+    values = raw[:, ::_STEP, ::_STEP]
+    if valid is not None:
+        values = np.where(valid[::_STEP, ::_STEP], values, np.nan)
+    return values.astype(np.float32)
