@@ -1,7 +1,6 @@
 """`rscount.info`: what rscount makes of a model, a scene or a data set."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,8 @@ from typing import Any
 import pyproj
 
 from rscount.aoi import Aoi
-from rscount.datasets.loading import DataOptions, load_dataset
+from rscount.datasets.classes import count_classes
+from rscount.datasets.loading import DataOptions, Labelled, load_dataset
 from rscount.datasets.types import Dataset, LabelledImage, Objects
 from rscount.errors import OutputError, SettingError
 from rscount.imagery.files import PathLike, gdal_settings
@@ -29,6 +29,7 @@ def info(
     *,
     labels: PathLike | None = None,
     aoi: Aoi | None = None,
+    labelled: Labelled | None = None,
     classes: Sequence[str] = (),
     bands: Sequence[int] | None = None,
     gsd: float | None = None,
@@ -38,6 +39,7 @@ def info(
     """Facts about `target`, whose `kind` is model, scene or dataset; with none, the bundled models.
 
     A folder, or a raster with `labels`, is a data set. `samples` names a picture of crops to write.
+    `labelled` is "all" or "inferred", as in `rscount.train`.
     """
     name = "" if target is None else os.fspath(target)
     if not name or _is_model(name):
@@ -56,7 +58,7 @@ def info(
     workspace, recipe = Workspace(picture, overwrite=overwrite), make_recipe(bands=bands)
     with gdal_settings():
         if os.path.isdir(name) or labels is not None:
-            dataset = load_dataset(name, DataOptions(labels, aoi, classes, gsd))
+            dataset = load_dataset(name, DataOptions(labels, aoi, classes, gsd, labelled))
             images, files, names = dataset.images, dataset.files, dataset.classes
             sight, side, _ = choose_sight(
                 dataset.split("train") + dataset.split("val") or images, recipe
@@ -109,14 +111,12 @@ def _describe_scene(scene: Scene) -> Facts:
 
 
 def _describe_dataset(dataset: Dataset) -> Facts:
-    uses = Counter(name for image in dataset.images for name in image.objects.classes.tolist())
+    uses = count_classes(dataset.images)
     return {
         "kind": "dataset",
-        "layout": dataset.layout,
         "images": len(dataset.split("all")),
         "objects": uses.total(),
         "classes": {name: uses[name] for name in dataset.classes},
         "splits": dataset.counts(),
-        "dropped": dataset.dropped,
-        "notes": dataset.notes,
+        **dataset.provenance(),
     }

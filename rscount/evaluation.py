@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -12,20 +13,22 @@ from rscount.cores import available_cores
 from rscount.counting.engine import Engine, thresholds_for
 from rscount.counting.runtime import cpu_runtime
 from rscount.counting.scaling import view_scenes
-from rscount.datasets.classes import list_names, rename_classes
-from rscount.datasets.folder import class_key
-from rscount.datasets.loading import Data, DataOptions, load_dataset
-from rscount.datasets.types import SPLITS, Dataset, LabelledImage
+from rscount.datasets.classes import list_names, match_classes, rename_classes
+from rscount.datasets.loading import Data, DataOptions, Labelled, load_dataset
+from rscount.datasets.types import SPLITS, UNNAMED, Dataset, LabelledImage
 from rscount.errors import LabelError, SettingError
 from rscount.imagery.files import PathLike, gdal_settings
 from rscount.lengths import Length
-from rscount.metrics import FLOOR, average_precision, tally
+from rscount.metrics import FLOOR, Trial, average_precision, tally
 from rscount.model import Model, load_model
 from rscount.outputs.text import as_text, open_csv
 from rscount.outputs.workspace import Workspace, write_whole
 from rscount.trials import default_radius, try_images
 
 log = logging.getLogger(__name__)
+
+_NOTABLE_F = 0.02
+"""A difference in F that is more than the noise between two runs of training."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,12 @@ class Evaluation:
     bias_interval: tuple[float, float] | None
     """95% intervals from resampling the images; None where there are too few."""
     classes: dict[str, dict[str, float]]
+    if_all_labelled: dict[str, float] | None
+    """The scores under `labelled="all"`, where imagery was left out on a guess."""
+    layout: str
+    label_files: list[str] = field(repr=False)
     dropped: dict[str, int]
+    notes: list[str]
     per_image: list[ImageCount] = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -69,6 +77,7 @@ def evaluate(
     model: Model | PathLike | None = None,
     labels: PathLike | None = None,
     aoi: Aoi | None = None,
+    labelled: Labelled | None = None,
     classes: Sequence[str] = (),
     bands: Sequence[int] | None = None,
     gsd: float | None = None,
@@ -85,25 +94,37 @@ def evaluate(
     """Score a model on one split. The options are those of `rscount evaluate`."""
     if split not in (*SPLITS, "all"):
         raise SettingError(f"The split must be {', '.join(SPLITS)} or all, not {split!r}.")
+    data = data if isinstance(data, str | os.PathLike) else list(data)  # It may be read twice.
     table = None if per_image is None else Path(per_image)
     workspace = Workspace(table, overwrite=overwrite)
     loaded, threads = load_model(model), threads or available_cores()
     card, reach = loaded.card, None if radius is None else Length.parse(radius)
     thresholds = thresholds_for(card, threshold)
     with gdal_settings(threads):
-        dataset = load_dataset(data, DataOptions(labels, aoi, classes, gsd))
+        options = DataOptions(labels, aoi, classes, gsd, labelled)
+        dataset = load_dataset(data, options)
         workspace.check([*dataset.files, loaded.path])
-        images = _in_model_classes(dataset, split, card.classes)
-        for warning in dataset.warnings():
+        images, notes = _in_model_classes(dataset, split, card.classes)
+        for warning in dataset.warnings() + notes:
             log.warning("%s", warning)
         reach = reach or default_radius(images)
         is_papers_protocol = use_float and card.architecture.heads == "proposals"
         as_trained = replace(loaded, card=replace(card, ruler_window=0))
-        scenes = [image.scene for image in images]
-        views = view_scenes(scenes, as_trained if is_papers_protocol else loaded, bands, scale)
         runtime = cpu_runtime(loaded, threads, "float" if use_float else "int8")
         engine = Engine(runtime, card, [min(FLOOR, *thresholds)] * len(thresholds), threads)
-        trials = try_images(engine, images, views, reach, progress=progress)
+
+        def tried(images: list[LabelledImage]) -> list[Trial]:
+            scenes = [image.scene for image in images]
+            views = view_scenes(scenes, as_trained if is_papers_protocol else loaded, bands, scale)
+            return try_images(engine, images, views, reach, progress=progress)
+
+        trials, if_all_labelled = tried(images), None
+        # The labels cannot tell empty ground from unlabelled ground, so both readings are scored.
+        if dataset.is_partly_used and labelled is None:
+            whole = load_dataset(data, replace(options, labelled="all"))
+            if whole.split(split):
+                whole_images, _ = _in_model_classes(whole, split, card.classes)
+                if_all_labelled = tally(tried(whole_images), thresholds).scores()
 
     counts = tally(trials, thresholds)
     names = [image.scene.name for image in images]
@@ -112,6 +133,14 @@ def evaluate(
     if table is not None:
         write_whole(table, lambda staged: _write_table(rows, staged), overwrite=overwrite)
     overall: dict[str, Any] = counts.scores()
+    if if_all_labelled and overall["f1"] - if_all_labelled["f1"] > _NOTABLE_F:
+        notes.append(
+            f"F is {overall['f1']:.3f} only if the imagery that was left out is unlabelled. If it "
+            f"has no objects, F is {if_all_labelled['f1']:.3f}. Say which, with --labelled "
+            "inferred or --labelled all."
+        )
+        log.warning("%s", notes[-1])
+    provenance: dict[str, Any] = dataset.provenance() | {"notes": dataset.notes + notes}
     return Evaluation(
         model=loaded.name,
         split=split,
@@ -121,28 +150,36 @@ def evaluate(
         classes={name: counts.scores(label) for label, name in enumerate(card.classes)},
         f1_interval=counts.interval("f1"),
         bias_interval=counts.interval("bias"),
-        dropped=dataset.dropped,
+        if_all_labelled=if_all_labelled,
         per_image=rows,
         **overall,
+        **provenance,
     )
 
 
-def _in_model_classes(dataset: Dataset, split: str, known: Sequence[str]) -> list[LabelledImage]:
+def _in_model_classes(
+    dataset: Dataset, split: str, known: Sequence[str]
+) -> tuple[list[LabelledImage], list[str]]:
+    """The images of a split with their labels under the `known` names, and what that assumed."""
     images = dataset.split(split)
     if not images:
         others = [name for name in SPLITS if dataset.split(name)]
         raise LabelError(f"The data has no {split} split. Pass --split {', '.join(others)} or all.")
-    spelling = {class_key(name): name for name in known}
-    renamed = {name: spelling.get(class_key(name), "") for name in dataset.classes}
+    renamed, notes = match_classes(dataset.classes, known), []
+    unmatched = [name for name in renamed if not renamed[name]]
     if len(known) == len(renamed) == 1:
         renamed = dict.fromkeys(renamed, known[0])
+        if unmatched and unmatched != [UNNAMED]:
+            notes.append(f"The labels of {unmatched[0]} are scored as the model's {known[0]}.")
+    elif unmatched:
+        notes.append(f"The model does not count {list_names(unmatched)}: those labels are ignored.")
     if not any(renamed.values()):
         raise LabelError(
             f"The model counts {list_names(known)}, but the labels are of "
             f"{list_names(dataset.classes)}. Pick the matching class with --class, or another "
             "--model."
         )
-    return [rename_classes(image, renamed) for image in images]
+    return [rename_classes(image, renamed) for image in images], notes
 
 
 def _write_table(rows: list[ImageCount], path: Path) -> None:

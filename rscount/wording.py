@@ -1,18 +1,41 @@
 """Facts in words, for the terminal and for pages alike."""
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
+
+_NAMED_FILES = 3
+"""As many as a set has splits."""
+_NAMED_RUNS = 5
+"""About what two lines of a terminal hold."""
 
 
 def describe_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
+def describe_files(files: Sequence[str | Path]) -> str:
+    """Their names, with a pattern for each run of files that share a folder and an ending."""
+    runs: dict[str, list[str]] = {}
+    for file in map(Path, files):
+        runs.setdefault(os.path.join(file.parent, f"*{file.suffix}"), []).append(str(file))
+    names = [
+        ", ".join(own) if len(own) <= _NAMED_FILES else f"{len(own):,} files {pattern}"
+        for pattern, own in runs.items()
+    ]
+    more = f", and more in {len(names) - _NAMED_RUNS:,} places" if len(names) > _NAMED_RUNS else ""
+    return ", ".join(names[:_NAMED_RUNS]) + more
+
+
 def describe_scores(scores: Mapping[str, Any]) -> str | None:
+    """A card's scores, but for the total: the threshold was set to make that true."""
     try:
         return (
-            "F {f1:.3f} within {radius}, MAE {mae:.2f}, {predicted:,} counted of {true:,} ({split})"
-        ).format_map(scores)
+            "F {f1:.3f} within {radius}, MAE {mae:.2f}, on {true:,} objects ({split})".format_map(
+                scores
+            )
+        )
     except (KeyError, TypeError, ValueError):  # A card's scores are whatever its maker wrote.
         return None
 

@@ -7,6 +7,7 @@ import click
 import rscount
 from rscount.cli import options
 from rscount.cli.printing import print_facts, print_json, print_table
+from rscount.wording import describe_files
 
 
 @click.command()
@@ -40,14 +41,19 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
     if as_json:
         print_json(result.to_dict())
         return
+    whole = result.if_all_labelled
     print_facts(
         {
             "Model": result.model,
+            "Labels": describe_files(result.label_files),
             "Images": f"{result.images:,} ({result.split})",
             "Count": f"{result.predicted:,} of {result.true:,} ({result.bias:+.1%})",
             "Error": f"MAE {result.mae:.2f}, RMSE {result.rmse:.2f} an image",
             "Matches": f"F {result.f1:.3f}, precision {result.precision:.3f}, "
             f"recall {result.recall:.3f}, AP {result.ap:.3f}, within {result.radius}",
+            "If all is labelled": whole
+            and "F {f1:.3f}, count {predicted:,} of {true:,} ({bias:+.1%}); the scores above leave "
+            "out imagery with no labels".format_map(whole),
             "95%": result.f1_interval
             and "F {:.3f} to {:.3f}, count {:+.1%} to {:+.1%}, by resampling the images".format(
                 *result.f1_interval, *result.bias_interval or ()

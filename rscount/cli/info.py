@@ -6,8 +6,8 @@ import click
 
 import rscount
 from rscount.cli import options
-from rscount.cli.printing import print_facts, print_json, print_table
-from rscount.wording import describe_counts, describe_model, describe_pixel_size
+from rscount.cli.printing import print_facts, print_json, print_table, printable
+from rscount.wording import describe_counts, describe_files, describe_model, describe_pixel_size
 
 Facts = dict[str, Any]
 
@@ -61,6 +61,7 @@ def _dataset(facts: Facts) -> None:
     print_facts(
         {
             "Layout": facts["layout"],
+            "Labels": describe_files(facts["label_files"]),
             "Images": f"{facts['images']:,}",
             "Objects": describe_counts(facts["classes"]),
             "Dropped": describe_counts(facts["dropped"]) or "none",
@@ -74,4 +75,4 @@ def _dataset(facts: Facts) -> None:
     rows = [(name, f"{n['images']:,}", f"{n['objects']:,}") for name, n in facts["splits"].items()]
     print_table(("Split", "Images", "Objects"), rows)
     for note in facts["notes"]:
-        click.echo(note)
+        click.echo(printable(note))

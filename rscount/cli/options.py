@@ -13,6 +13,7 @@ from rscount import limits
 from rscount.cli.printing import printable
 from rscount.errors import SettingError
 from rscount.lengths import Length, parse_seconds
+from rscount.redaction import redact
 
 Command = Callable[..., None]
 
@@ -114,6 +115,12 @@ def label_options(command: Command) -> Command:
         ),
         click.option("--aoi", metavar="LAYER|BBOX", help="Where the labels are complete."),
         click.option(
+            "--labelled",
+            type=click.Choice(["all", "inferred"]),
+            help="all: imagery with no labels has no objects. inferred: only the images and ground "
+            "that the labels span are used.  [default: by the layout; the choice is printed]",
+        ),
+        click.option(
             "--class",
             "classes",
             multiple=True,
@@ -134,7 +141,7 @@ class _StderrHandler(logging.Handler):
         from tqdm import tqdm
 
         with tqdm.external_write_mode(sys.stderr, nolock=True):  # On its own line, above any bar.
-            click.echo(printable(self.format(record)), err=True)
+            click.echo(printable(redact(self.format(record))), err=True)
 
 
 def reporting(command: Command) -> Command:

@@ -8,7 +8,7 @@ import rscount
 from rscount.cli import options
 from rscount.cli.printing import print_facts, print_json
 from rscount.lengths import describe_seconds
-from rscount.wording import describe_scores
+from rscount.wording import describe_files, describe_scores
 
 
 @click.command()
@@ -59,6 +59,7 @@ def train(as_json: bool, no_pretrained: bool, classes: tuple[str, ...], **argume
     print_facts(
         {
             "Model": result.path,
+            "Labels": describe_files(result.label_files),
             "Counts": ", ".join(card.classes),
             "Scores": describe_scores(card.metrics),
             "Trained": f"{card.training['steps']:,} steps",

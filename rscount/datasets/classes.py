@@ -1,35 +1,68 @@
 """Settling the class names of a data set, and keeping those that were asked for."""
 
+import re
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from rscount import limits
-from rscount.datasets.folder import class_group, class_key, class_name
 from rscount.datasets.types import UNNAMED, LabelledImage
 from rscount.errors import LabelError
+
+
+def class_name(text: str) -> str:
+    """A name as typed, without the spaces and character widths that differ unseen."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()) or UNNAMED
+
+
+def class_key(name: str) -> str:
+    """Equal for names that differ only in case, spaces, dashes or underscores."""
+    return re.sub(r"[ _]", "-", class_name(name).casefold())
+
+
+def class_group(text: str) -> tuple[str, list[str]]:
+    """The name and the members of `vehicle=car,bus`. Any other text is a class of its own."""
+    name, _, members = text.partition("=")
+    return (class_name(name), members.split(",")) if name and members else (text, [text])
+
+
+def settle_spellings(uses: Mapping[str, int]) -> dict[str, str]:
+    """For each name as typed, the commonest spelling of its class.
+
+    `uses` says how often each was typed. Beside one class, a blank means that class.
+    """
+    rarest_first = reversed(Counter(uses).most_common())
+    commonest = {class_key(name): class_name(name) for name, _ in rarest_first}
+    if len(commonest) == 2 and UNNAMED in commonest:
+        del commonest[UNNAMED]
+        return dict.fromkeys(uses, *commonest.values())
+    return {name: commonest[class_key(name)] for name in uses}
+
+
+def match_classes(names: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+    """For each of `names`, the one of `known` that is the same class; "" where none is."""
+    spelling = {class_key(name): name for name in known}
+    return {name: spelling.get(class_key(name), "") for name in names}
+
+
+def count_classes(images: Sequence[LabelledImage]) -> Counter[str]:
+    return Counter(name for image in images for name in image.objects.classes.tolist())
 
 
 def choose_classes(
     images: list[LabelledImage], wanted: Sequence[str]
 ) -> tuple[list[LabelledImage], tuple[str, ...]]:
-    """Spellings that differ in case, spaces or dashes are one class, under the commonest.
+    """The images with only the `wanted` classes, or all if none is, and those classes' names.
 
     A wanted class is a name, or `name=a,b` for several classes counted as one.
     """
-    uses = Counter(name for image in images for name in image.objects.classes.tolist())
-    spelling = {class_key(name): class_name(name) for name, _ in reversed(uses.most_common())}
-    keys = {name: class_key(name) for name in uses}
-    if len(wanted) == 1 and list(spelling) == [UNNAMED]:  # With no class, --class names it.
-        spelling, keys = (
-            {class_key(wanted[0]): wanted[0]},
-            dict.fromkeys(uses, class_key(wanted[0])),
-        )
-    elif len(spelling) == 2 and UNNAMED in spelling:  # Beside one class, a blank means that class.
-        del spelling[UNNAMED]
-        keys = dict.fromkeys(uses, *spelling)
+    settled = settle_spellings(count_classes(images))
+    if len(wanted) == 1 and set(map(class_key, settled.values())) == {UNNAMED}:
+        settled = dict.fromkeys(settled, wanted[0])  # With no class, --class names it.
+    spelling = {class_key(name): name for name in settled.values()}
     chosen: dict[str, str] = {}
     for text in wanted or sorted(spelling):
         key = class_key(text)
@@ -48,7 +81,7 @@ def choose_classes(
             f"The labels have {len(classes):,} classes; the limit is {limits.CLASSES}. Pick some "
             "with --class, or remove the class field if it holds names or ids."
         )
-    renamed = {name: chosen.get(key, "") for name, key in keys.items()}
+    renamed = {typed: chosen.get(class_key(name), "") for typed, name in settled.items()}
     return [rename_classes(image, renamed) for image in images], classes
 
 

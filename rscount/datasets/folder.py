@@ -3,15 +3,20 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import takewhile
 from operator import eq
 from pathlib import Path, PureWindowsPath
 
-from rscount.datasets.types import UNNAMED
-from rscount.errors import LabelError, reason
+from rscount.datasets.by_products import set_aside_by_products
+from rscount.datasets.classes import class_group
+from rscount.datasets.classes import class_key as class_key
+from rscount.datasets.classes import class_name as class_name
+from rscount.errors import LabelError, SceneError, reason
 from rscount.imagery.files import is_raster, list_files
 from rscount.imagery.scene import Scene
+from rscount.imagery.selection import describe_left_out, select_imagery
 from rscount.layers import check_label_file, split_layer_name
 
 _SPLIT_WORDS = {
@@ -22,6 +27,11 @@ _SPLIT_WORDS = {
 _SPLIT_NAME = re.compile(
     rf"(?:instances_)?({'|'.join(_SPLIT_WORDS)})(?:[_-]?(?:data|images|labels|set|\d{{4}}))?"
 )
+
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
+"""What Label Studio puts before the name of each uploaded image, in all of its exports."""
+_HEAD_BYTES = 4096
+"""Enough of a file to tell its format."""
 
 
 def split_named(name: str) -> str | None:
@@ -35,30 +45,32 @@ def loosely(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
-def class_name(text: str) -> str:
-    """A name as typed, without the spaces and character widths that differ unseen."""
-    return " ".join(unicodedata.normalize("NFKC", text).split()) or UNNAMED
-
-
-def class_key(name: str) -> str:
-    return re.sub(r"[ _]", "-", class_name(name).casefold())
-
-
-def class_group(text: str) -> tuple[str, list[str]]:
-    """The name and the members of `vehicle=car,bus`. Any other text is a class of its own."""
-    name, _, members = text.partition("=")
-    return (class_name(name), members.split(",")) if name and members else (text, [text])
-
-
-def read_text(path: Path) -> str:
-    check_label_file(path)
+@contextmanager
+def reading_text(path: Path) -> Iterator[None]:
+    """Turn a failure to read the text of `path` into one line that names it."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        yield
     except UnicodeError as error:
         raise LabelError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
     except OSError as error:
         raise LabelError(f"Cannot read {path}: {reason(error)}. Check the file.") from error
-    return text
+
+
+def read_text(path: Path) -> str:
+    check_label_file(path)
+    with reading_text(path):
+        return path.read_text(encoding="utf-8-sig")
+
+
+def read_head(path: Path) -> str:
+    """The start of a file, to tell its format by. It may be anything but text."""
+    with path.open("rb") as stream:
+        return stream.read(_HEAD_BYTES).decode("utf-8-sig", "replace").lstrip()
+
+
+def _as_uploaded(name: str) -> str:
+    """A name without what a labelling server changes in it."""
+    return re.sub(r"[^\w.-]", "", _UPLOAD_PREFIX.sub("", loosely(name)).replace(" ", "_"))
 
 
 def _shared_start(a: Sequence[str], b: Sequence[str]) -> int:
@@ -84,9 +96,14 @@ class Folder:
         self.wanted = [class_key(member) for text in classes for member in class_group(text)[1]]
         self._gsd = gsd
         self._scenes: dict[Path, Scene] = {}
+        self.notes: list[str] = []
+        self.consulted: list[Path] = []
+        """The files that gave class names or splits."""
+        self.json_keys: dict[Path, frozenset[str]] = {}
+        """Kept for the formats, which each ask what a JSON file holds."""
         if data.is_dir():
-            self.files = list_files(data)
-            self.images = [file for file in self.files if is_raster(file)]
+            self.files, self.notes = set_aside_by_products(list_files(data), data)
+            self.images = self._imagery([file for file in self.files if is_raster(file)])
         else:
             self.files = sorted(
                 f for f in self.root.iterdir() if loosely(f.stem) == loosely(data.stem)
@@ -107,9 +124,22 @@ class Folder:
             self.label_files = [file for file in self.label_files if not ignored.samefile(file)]
 
         self._by_name: dict[str, list[Path]] = defaultdict(list)
+        self._by_uploaded_name: dict[str, list[Path]] = defaultdict(list)
         for image in self.images:
             for name in {loosely(image.stem), loosely(image.name)}:
                 self._by_name[name].append(image)
+                self._by_uploaded_name[_as_uploaded(name)].append(image)
+
+    def _imagery(self, rasters: list[Path]) -> list[Path]:
+        """`rasters` without those whose content shows them to be masks, heights or copies."""
+        for raster in rasters:
+            with suppress(SceneError):  # It is raised again if the raster turns out to be used.
+                self.scene(raster)
+        kept, left_out = select_imagery(list(self._scenes.values()))
+        if left_out:
+            self.notes.append(f"Not imagery, and so not used: {describe_left_out(left_out)}.")
+        others = set(self._scenes.values()) - set(kept)
+        return [raster for raster in rasters if self._scenes.get(raster) not in others]
 
     def scene(self, image: Path) -> Scene:
         if image not in self._scenes:
@@ -126,6 +156,8 @@ class Folder:
         candidates = self._by_name.get(loosely(given.name), [])
         if not candidates and is_raster(Path(given.name)):  # The images were converted since.
             candidates = self._by_name.get(loosely(given.stem), [])
+        if not candidates and _UPLOAD_PREFIX.match(given.name):
+            candidates = self._by_uploaded_name.get(_as_uploaded(given.name), [])
         if len(candidates) < 2:
             return candidates[0] if candidates else None
 
@@ -143,8 +175,9 @@ class Folder:
         best, second = sorted(candidates, key=closeness, reverse=True)[:2]
         if closeness(best) == closeness(second):
             raise LabelError(
-                f"{seen_in} could mean {best} or {second}. Rename one, or keep each image's "
-                "labels in that image's folder."
+                f"{seen_in} could mean {best} or {second}. Give the folder of the right images "
+                "as the data and name the labels with --labels, or keep each image's labels in "
+                "that image's folder."
             )
         return best
 
@@ -171,6 +204,20 @@ class Folder:
                     "Name the right file or folder with --labels."
                 )
         return {image: files[0] for image, files in pairs.items()}
+
+    def label_sets(self, files: list[Path]) -> list[list[Path]]:
+        """Those of `files` that are named after images as one set, and each other one alone."""
+        paired = [file for own in self.pair(files).values() for file in own]
+        # One file that happens to have an image's name makes no pattern for its neighbours.
+        together = paired + self.strays(files, paired) if len(paired) > 1 else paired
+        alone = [[file] for file in sorted(set(files) - set(together))]
+        return [together, *alone] if together else alone
+
+    def strays(self, files: Iterable[Path], paired: Collection[Path]) -> list[Path]:
+        """Those of `files` that lie among the `paired` ones, but are named after no image."""
+        places = {(file.parent, file.suffix) for file in paired}
+        used = set(paired)
+        return [f for f in files if f not in used and (f.parent, f.suffix) in places]
 
     def split_folder(self, image: Path) -> str | None:
         folders = reversed(image.parent.relative_to(self.root).parts)

@@ -1,32 +1,39 @@
 """A CSV file as people and spreadsheets save it."""
 
 import csv
-import io
 import re
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Generator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from rscount.datasets.folder import read_text
+from rscount.datasets.folder import reading_text
 from rscount.errors import LabelError, reason
 from rscount.imagery.pixels import Floats
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 30
+_BATCH_ROWS = 65_536
+"""Keeps the cells of a file of millions of points from being held all at once."""
+_PLAIN_CHARACTERS = re.compile(r"[0-9.eE+-]*")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _MAYBE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """A run of a file's rows."""
+
     path: Path
     header: list[str]
     rows: list[tuple[int, list[str]]]
     """Each row that has anything in it, with its line number."""
     delimiter: str
+    decimal_marks: set[str]
+    """The marks that the file has so far shown to be decimal. Its sheets share this."""
 
     def column(self, names: Collection[str]) -> list[str] | None:
         name = next((name for name in names if name in self.header), None)
@@ -40,6 +47,10 @@ class Sheet:
     def numbers(self, names: Collection[str]) -> Floats:
         """Rows × columns. A row in which all of them are empty is NaN."""
         columns = [self.column([name]) or [] for name in names]
+        is_plain = all(_PLAIN_CHARACTERS.fullmatch("".join(cells)) for cells in columns)
+        if is_plain and self.delimiter != ";" and "," not in self.decimal_marks:
+            with suppress(ValueError):  # The slow way below names the cell.
+                return np.array(columns, float).T
         marks = {mark for cells in columns for cell in cells for mark in ".," if mark in cell}
         # A mark is surely decimal once some number cannot be read as thousands with it.
         sure = {
@@ -49,6 +60,8 @@ class Sheet:
                 mark in c and not _MAYBE_GROUPED.fullmatch(c) for cells in columns for c in cells
             )
         }
+        self.decimal_marks.update(sure)
+        sure |= self.decimal_marks
         if self.delimiter != ";" and "," not in sure:
             sure.add(".")
         values = np.full((len(self.rows), len(columns)), np.nan)
@@ -68,23 +81,40 @@ class Sheet:
         return values
 
 
-def read_sheet(
-    path: Path, rename: Callable[[str], str], is_header: Callable[[list[str]], bool]
-) -> Sheet | None:
-    """The table below the first line that `is_header` accepts; None if there is no such line."""
-    text = read_text(path)
+def read_sheets(
+    path: Path,
+    rename: Callable[[str], str],
+    is_header: Callable[[list[str]], bool],
+    batch_rows: int = _BATCH_ROWS,
+) -> Generator[Sheet, None, None]:
+    """The table below the first line that `is_header` accepts, once its cells are renamed.
+
+    It comes as one sheet or more, of `batch_rows` at most; as none if there is no such line.
+    """
     try:
-        for delimiter in _DELIMITERS:
-            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-            for cells in islice(reader, _TITLE_LINES):
-                header = [rename(cell) for cell in cells]
-                if is_header(header):
-                    rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
-                    rows = [(line, row) for line, row in rows if row != cells]
-                    return Sheet(path, header, [_fitted(path, header, *r) for r in rows], delimiter)
+        with reading_text(path), path.open(encoding="utf-8-sig") as stream:
+            for delimiter in _DELIMITERS:
+                stream.seek(0)
+                reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
+                for cells in islice(reader, _TITLE_LINES):
+                    header = [rename(cell) for cell in cells]
+                    if is_header(header):
+                        rows = (
+                            _fitted(path, header, reader.line_num, row)
+                            for row in reader
+                            if "".join(row).strip() and row != cells
+                        )
+                        empty = Sheet(path, header, [], delimiter, set())
+                        yield from _in_batches(empty, rows, batch_rows)
+                        return
     except csv.Error as error:
         raise LabelError(f"Cannot read {path}: {reason(error)}. Save it again as CSV.") from error
-    return None
+
+
+def _in_batches(empty: Sheet, rows: Iterator[tuple[int, list[str]]], size: int) -> Iterator[Sheet]:
+    yield replace(empty, rows=list(islice(rows, size)))
+    while batch := list(islice(rows, size)):
+        yield replace(empty, rows=batch)
 
 
 def _fitted(path: Path, header: list[str], line: int, row: list[str]) -> tuple[int, list[str]]:
@@ -94,6 +124,6 @@ def _fitted(path: Path, header: list[str], line: int, row: list[str]) -> tuple[i
             f"Line {line} of {path} has more cells than the header. If it has decimal commas, "
             "save it with semicolons between the cells, or with decimal points."
         )
-    if any("\n" in cell for cell in cells) and sum(map(bool, cells)) < len(header):
+    if "\n" in "".join(cells) and sum(map(bool, cells)) < len(header):
         raise LabelError(f"A quote is left open before line {line} of {path}. Close it.")
     return line, cells + [""] * (len(header) - len(cells))

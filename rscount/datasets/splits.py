@@ -1,15 +1,18 @@
-"""Training, validation and test splits: from lists and folders, else seeded and by ground."""
+"""The splits that a data set does not name: seeded, and with no ground in two of them."""
 
+import re
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
-from rscount.datasets.folder import Folder, read_text, split_named
+from rscount import limits
+from rscount.datasets.classes import class_key, count_classes
 from rscount.datasets.ground import adjoining_groups, group_points, group_within
-from rscount.datasets.types import LabelledImage
-from rscount.errors import LabelError
+from rscount.datasets.types import LabelledImage, Reading
 from rscount.imagery.pixels import Floats, Mask
 from rscount.imagery.shapes import carry_points
 
@@ -18,47 +21,65 @@ HELD_OUT = 0.15
 _FEWEST_GROUPS = 5
 _LARGEST_GROUP = 0.4
 _CELLS = 20
+_LEAST_TRAINED = 1 / 3
+"""Of each class. Half of training's usual share, so that only a real accident is put right."""
+_COPY = re.compile(r"(.+)\.rf\.[0-9a-zA-Z]{20,}")
+"""Roboflow's name for each augmented copy of a photo."""
 _Box = tuple[float, float, float, float]
 
 
-def listed_splits(folder: Folder) -> dict[Path, str]:
-    """What `train.txt`, `val.txt` and `test.txt` say."""
-    splits: dict[Path, str] = {}
-    for file in folder.files:
-        split = split_named(file.stem) if file.suffix.lower() == ".txt" else None
-        if split is None or folder.find_image(file.stem, file):
-            continue
-        for name in filter(None, map(str.strip, read_text(file).splitlines())):
-            image = folder.find_image(name, file)
-            if image is not None and splits.setdefault(image, split) != split:
-                raise LabelError(
-                    f"{image.name} is listed for both {splits[image]} and {split}. Keep it in one "
-                    "list."
-                )
-    return splits
-
-
-def complete_splits(images: list[LabelledImage], val_share: float) -> list[LabelledImage]:
+def complete_splits(images: list[LabelledImage], reading: Reading) -> list[LabelledImage]:
     """Give every image a split. The result never depends on `--seed`, so every command agrees."""
     given = {image.split for image in images}
     if given == {None}:
-        return _divide(images, {"val": HELD_OUT, "test": HELD_OUT})
+        return _divide(images, {"val": HELD_OUT, "test": HELD_OUT}, reading)
+    images = _without_leaked_copies(images, reading)
     if "val" in given or "train" not in given:
         return images
     training = [image for image in images if image.split == "train"]
-    return _divide(training, {"val": val_share}) + [i for i in images if i.split != "train"]
+    others = [image for image in images if image.split != "train"]
+    return _divide(training, {"val": reading.val_share}, reading) + others
 
 
-def _divide(images: list[LabelledImage], shares: dict[str, float]) -> list[LabelledImage]:
-    groups = adjoining_groups(images)
+def _photo(image: LabelledImage) -> str | None:
+    """The photo that an image is a copy of, where its name says so."""
+    match = _COPY.fullmatch(Path(image.scene.source).stem)
+    return match[1] if match else None
+
+
+def _without_leaked_copies(images: list[LabelledImage], reading: Reading) -> list[LabelledImage]:
+    held_out = {_photo(image) for image in images if image.split != "train"} - {None}
+    kept = [image for image in images if image.split != "train" or _photo(image) not in held_out]
+    leaked = len(images) - len(kept)
+    if not leaked:
+        return images
+    said = f"{leaked:,} training images are named as copies of validation or test images"
+    if not any(image.split == "train" for image in kept):
+        reading.note(f"{said}. If they are, the scores are too good.")
+        return images
+    reading.note(f"{said}, and are left out.")
+    return kept
+
+
+def _divide(
+    images: list[LabelledImage], shares: dict[str, float], reading: Reading
+) -> list[LabelledImage]:
+    by_photo: dict[str | int, list[LabelledImage]] = defaultdict(list)
+    places = adjoining_groups(images)
+    for number, place in enumerate(places):
+        by_photo[_photo(place[0]) or number] += place
+    groups = list(by_photo.values())
+    has_copies = len(groups) < len(places)  # Copies are turned and warped, so they cannot be cut.
+    if has_copies:
+        reading.note("The augmented copies of each photo are kept in one split.")
     weights = np.array([sum(image.objects.total for image in group) for group in groups], float)
     weights /= max(weights.sum(), 1)
     is_mosaic = np.array([len(group) > 1 for group in groups]) | (len(groups) < 10)
-    if (
+    if has_copies or (
         np.count_nonzero(weights) >= _FEWEST_GROUPS
         and (weights * is_mosaic).max() <= _LARGEST_GROUP
     ):
-        names = _deal(weights > 0, shares)
+        names = _train_every_class(_deal(weights > 0, shares), groups)
         return [replace(i, split=name) for g, name in zip(groups, names, strict=True) for i in g]
 
     # Too few separate places: cut each into cells that hold as many objects.
@@ -68,6 +89,9 @@ def _divide(images: list[LabelledImage], shares: dict[str, float]) -> list[Label
         for box, filled in _cut(_bounds(group), group_points(group), round(_CELLS * weight))
     ]
     names = _deal(np.array([filled for *_, filled in cells]), shares)
+    if len(count_classes(images)) > 1:
+        parts = [group_within(groups[index], shapely.box(*box)) for index, box, _ in cells]
+        names = _train_every_class(names, parts)
     boxes: dict[tuple[int, str], list[shapely.Polygon]] = {}
     for (index, box, _), name in zip(cells, names, strict=True):
         boxes.setdefault((index, name), []).append(shapely.box(*box))
@@ -88,6 +112,34 @@ def _deal(has_objects: Mask, shares: dict[str, float]) -> list[str]:
         for _ in range(int(share * len(order) + 1e-9) - 1):
             names[next(rest)] = name
     return [names.get(unit, "train") for unit in range(len(order))]
+
+
+def _train_every_class(names: list[str], units: list[list[LabelledImage]]) -> list[str]:
+    """The splits of the units, changed where they would leave a class with too little to learn."""
+    counts = _class_counts(units)
+    splits = np.array(names, object)
+    for own in counts.T:
+        for unit in np.argsort(-own, kind="stable"):
+            if own[splits == "train"].sum() >= _LEAST_TRAINED * own.sum():
+                break
+            split, splits[unit] = splits[unit], "train"
+            if not counts[splits == split].any():  # It was that split's last unit with objects.
+                spare = counts[splits == "train"].sum(0) - _LEAST_TRAINED * counts.sum(0)
+                can_go = (counts <= spare.clip(0)).all(1) & counts.any(1) & (splits == "train")
+                splits[can_go.argmax() if can_go.any() else unit] = split
+    return list(splits)
+
+
+def _class_counts(units: list[list[LabelledImage]]) -> NDArray[np.intp]:
+    """Units × classes; with no column where there is one class, or too many to train."""
+    uses: list[Counter[str]] = [Counter() for _ in units]
+    for own, unit in zip(uses, units, strict=True):
+        for name, count in count_classes(unit).items():
+            own[class_key(name)] += count
+    classes = sorted(set().union(*uses))
+    if not 1 < len(classes) <= limits.CLASSES:
+        classes = []
+    return np.array([[own[name] for name in classes] for own in uses], np.intp)
 
 
 def _bounds(group: list[LabelledImage]) -> _Box:

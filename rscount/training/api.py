@@ -3,15 +3,15 @@
 import logging
 import os
 import time as clock
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rscount.aoi import Aoi
 from rscount.datasets import review
-from rscount.datasets.classes import rename_classes
-from rscount.datasets.loading import Data, DataOptions, load_dataset
+from rscount.datasets.classes import count_classes, list_names, rename_classes
+from rscount.datasets.loading import Data, DataOptions, Labelled, load_dataset
 from rscount.datasets.types import UNNAMED, Dataset
 from rscount.errors import LabelError, SettingError
 from rscount.extras import require_extra
@@ -21,6 +21,7 @@ from rscount.outputs.formats import check_page_name
 from rscount.outputs.workspace import claim, write_whole
 from rscount.pages.training import write_training_report
 from rscount.training.recipe import Recipe, make_recipe
+from rscount.wording import describe_files
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,12 @@ class Training:
     model: Model
     path: Path
     seconds: float
+    layout: str
+    label_files: list[str] = field(repr=False)
+    dropped: dict[str, int]
+    """Labels that were not used, by reason."""
+    notes: list[str]
+    """What was assumed or left out."""
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -49,6 +56,10 @@ class Training:
             "steps": card.training["steps"],
             "metrics": card.metrics,
             "seconds": round(self.seconds, 1),
+            "layout": self.layout,
+            "label_files": self.label_files,
+            "dropped": self.dropped,
+            "notes": self.notes,
         }
 
 
@@ -58,6 +69,7 @@ def train(
     *,
     labels: PathLike | None = None,
     aoi: Aoi | None = None,
+    labelled: Labelled | None = None,
     gsd: float | None = None,
     config: PathLike | None = None,
     report: PathLike | None = None,
@@ -71,6 +83,9 @@ def train(
 
     `settings` are those of a recipe, such as `preset`, `classes`, `bands`, `time` or `steps`;
     `start` is `--from`. They take precedence over the TOML file `config`.
+
+    `labelled` is "all" if imagery with no labels has no objects, or "inferred" to use only the
+    images and ground that the labels span. Left out, the layout decides, and the notes say how.
     """
     started, path = clock.perf_counter(), Path(output)
     require_extra("train", "Training")
@@ -80,7 +95,7 @@ def train(
         check_page_name(page)
     workspace, _ = outputs = claim([path, page], overwrite=overwrite)
     with gdal_settings():
-        dataset = load_dataset(data, DataOptions(labels, aoi, recipe.classes, gsd))
+        dataset = load_dataset(data, DataOptions(labels, aoi, recipe.classes, gsd, labelled))
         if start and recipe.start:
             dataset = _in_classes_of(start, dataset)
         for each in outputs:
@@ -88,6 +103,7 @@ def train(
                 [*dataset.files, config, recipe.pretrained_file, start.path if start else None]
             )
         _refuse_unusable(dataset)
+        dataset = _with_trainable_classes(dataset, are_chosen=bool(recipe.classes))
         _announce(dataset)
 
         from rscount.devices import choose_device
@@ -118,7 +134,7 @@ def train(
         )
     if dataset.layout == review.LAYOUT:
         log.info("This model has seen the review's plots. To estimate with it, draw a new review.")
-    return Training(model, path, clock.perf_counter() - started)
+    return Training(model, path, clock.perf_counter() - started, **dataset.provenance())
 
 
 def _recipe_and_start(
@@ -155,11 +171,28 @@ def _refuse_unusable(dataset: Dataset) -> None:
             )
 
 
+def _with_trainable_classes(dataset: Dataset, *, are_chosen: bool) -> Dataset:
+    """A model must not claim a class that it never saw."""
+    trained = count_classes(dataset.split("train"))
+    unseen = list_names([name for name in dataset.classes if not trained[name]])
+    if not unseen:
+        return dataset
+    if are_chosen:
+        raise LabelError(
+            f"The train split holds no {unseen}. Label some there, or leave it out of --class."
+        )
+    images = [rename_classes(image, {name: name for name in trained}) for image in dataset.images]
+    classes = tuple(name for name in dataset.classes if trained[name])
+    note = f"The model will not count {unseen}, since the train split holds none."
+    return replace(dataset, images=images, classes=classes, notes=[*dataset.notes, note])
+
+
 def _announce(dataset: Dataset) -> None:
     splits = ", ".join(
         f"{split} {counts['objects']:,} in {counts['images']:,} images"
         for split, counts in dataset.counts().items()
     )
     log.info("%s, counting %s: %s.", dataset.layout, ", ".join(dataset.classes), splits)
+    log.info("Labels: %s.", describe_files(dataset.label_files))
     for warning in dataset.warnings():
         log.warning("%s", warning)

@@ -9,7 +9,7 @@ import numpy as np
 
 from rscount.architecture import Architecture
 from rscount.counting.engine import sight_of
-from rscount.datasets.folder import class_key
+from rscount.datasets.classes import class_key
 from rscount.datasets.types import Dataset
 from rscount.fingerprint import fingerprint, scene_version
 from rscount.imagery.view import Sight

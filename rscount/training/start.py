@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rscount.datasets.folder import class_key
+from rscount.datasets.classes import class_key
 from rscount.imagery.bands import GREY
 from rscount.model import Model
 from rscount.network.onkl import OnKLNet

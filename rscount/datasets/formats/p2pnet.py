@@ -3,19 +3,21 @@
 import re
 from pathlib import Path, PureWindowsPath
 
-from rscount.datasets.folder import Folder, read_text, split_named
-from rscount.datasets.numbers import number_lines
+from rscount.datasets.folder import Folder, read_head, read_text, split_named
+from rscount.datasets.formats.numbers import number_lines
 from rscount.datasets.types import Objects, Reading
 from rscount.errors import LabelError
 
 # The image's ending tells the two paths apart, since either may hold spaces.
-_PAIR = re.compile(r"(.+?\.(?:jpe?g|png|tiff?|bmp))\s+(.+)", re.IGNORECASE)
+_PAIR = re.compile(r"(.+?\.(?:jpe?g|png|tiff?|bmp))[ \t]+(.+)", re.IGNORECASE)
 
 
-def read(folder: Folder) -> Reading | None:
-    lists = folder.with_ending({".list"})
-    if not lists:
-        return None
+def detect(folder: Folder) -> list[list[Path]]:
+    lists = [file for file in folder.with_ending({".list"}) if _PAIR.match(read_head(file))]
+    return [lists] if lists else []
+
+
+def read(folder: Folder, lists: list[Path]) -> Reading:
     reading, files = Reading("P2PNet lists", {}, ()), list(lists)
     for file in lists:
         split = next(filter(None, map(split_named, re.split(r"[_-]", file.stem))), None)

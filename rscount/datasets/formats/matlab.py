@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rscount.datasets.folder import Folder
+from rscount.datasets.formats.dota import rsoc_lists
 from rscount.datasets.types import UNNAMED, Objects, Reading
 from rscount.errors import LabelError, reason
 from rscount.layers import check_label_file
@@ -14,22 +15,33 @@ from rscount.layers import check_label_file
 _KEYS = ("center", "image_info", "annPoints")
 
 
-def read(folder: Folder) -> Reading | None:
-    pairs = folder.pair_one(
-        folder.with_ending({".mat"}), lambda f: re.sub("^GT_|_ann$", "", f.stem)
-    )
-    if not pairs:
-        return None
+def detect(folder: Folder) -> list[list[Path]]:
+    files = folder.with_ending({".mat"})
+    # RSOC keeps its ships and vehicles in another layout, in the same download.
+    if not files or (folder.wanted != ["building"] and rsoc_lists(folder)):
+        return []
+    return [files]
+
+
+def read(folder: Folder, files: list[Path]) -> Reading:
+    pairs = folder.pair_one(files, _image_stem)
     contents = {image: _points(file) for image, file in pairs.items()}
     is_rsoc = any(key == "center" for key, _ in contents.values())
     name = "building" if is_rsoc else UNNAMED
-    return Reading(
+    reading = Reading(
         "RSOC buildings" if is_rsoc else "MATLAB points",
         {image: Objects.at(points, name) for image, (_, points) in contents.items()},
         list(pairs.values()),
         curated=True,
         val_share=0.2,  # The paper's 241 of 1,205.
     )
+    for file in folder.strays(files, pairs.values()) if pairs else files:
+        reading.miss(_image_stem(file), 0)
+    return reading
+
+
+def _image_stem(file: Path) -> str:
+    return re.sub("^GT_|_ann$", "", file.stem)
 
 
 def _points(file: Path) -> tuple[str, Any]:
@@ -38,6 +50,11 @@ def _points(file: Path) -> tuple[str, Any]:
     check_label_file(file)
     try:
         variables = loadmat(file, variable_names=_KEYS)
+    except NotImplementedError as error:
+        raise LabelError(
+            f"{file} is a MATLAB 7.3 file, which rscount does not read. Load it in MATLAB and "
+            "save it again with `save(name, '-v7')`."
+        ) from error
     except Exception as error:  # SciPy raises half a dozen unrelated types on a damaged file.
         raise LabelError(f"Cannot read {file}: {reason(error)}. Get a whole copy.") from error
     key = next((key for key in _KEYS if key in variables), None)

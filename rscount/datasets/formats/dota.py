@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from rscount.datasets.folder import Folder, class_key, read_text
+from rscount.datasets.classes import class_key
+from rscount.datasets.folder import Folder, read_head, read_text
+from rscount.datasets.formats.numbers import text_files
 from rscount.datasets.types import Objects, Reading
 from rscount.errors import LabelError
 
@@ -15,23 +17,35 @@ _OBJECT = re.compile(r"(?:-?[\d.]+\s+){8}[^\d\s.-]")
 _RSOC_LIST = re.compile(r"(train|test)-(ship|small-vehicle|large-vehicle)")
 
 
-def read(folder: Folder) -> Reading | None:
-    texts = folder.with_ending({".txt"})
-    pairs = {image: max(files, key=_preference) for image, files in folder.pair(texts).items()}
-    first_lines = (read_text(file).lstrip()[:200] for file in pairs.values())
-    first = next(filter(None, first_lines), "")
-    if not (_HEADER.match(first) or _OBJECT.match(first)):
-        return None
+def detect(folder: Folder) -> list[list[Path]]:
     if folder.wanted == ["building"] and folder.with_ending({".mat"}):
-        return None  # RSOC keeps its buildings in another layout, in the same download.
+        return []  # RSOC keeps its buildings in another layout, in the same download.
+    files = text_files(folder, is_dota)
+    return [files] if files else []
 
-    lists = {
+
+def is_dota(head: str) -> bool:
+    return bool(_HEADER.match(head) or _OBJECT.match(head))
+
+
+def rsoc_lists(folder: Folder) -> dict[tuple[str, str], Path]:
+    """The lists of images, by split and subset."""
+    return {
         (match[1], match[2]): file
         for file in folder.files
         if file.suffix.lower() == ".txt" and (match := _RSOC_LIST.fullmatch(class_key(file.stem)))
     }
+
+
+def read(folder: Folder, files: list[Path]) -> Reading:
+    pairs = {image: max(own, key=_preference) for image, own in folder.pair(files).items()}
+    lists = rsoc_lists(folder)
     reading = Reading("RSOC (DOTA)" if lists else "DOTA", {}, list(pairs.values()), curated=True)
+    for file in folder.strays(files, pairs.values()) if pairs else files:
+        if is_dota(read_head(file)):
+            reading.miss(file.stem, _parse(file)[0].total)
     if lists:
+        folder.consulted += lists.values()
         reading.splits = _rsoc_splits(folder, lists, pairs)
         pairs = {image: pairs[image] for image in reading.splits}
     for image, file in pairs.items():
@@ -97,5 +111,4 @@ def _parse(file: Path) -> tuple[Objects, float | None]:
                     f"Line {number} of {file} is not eight coordinates and a category. Correct it."
                 ) from error
     boxes = np.reshape(corners, (-1, 4, 2))
-    sizes = np.sqrt(shapely.area(shapely.polygons(boxes)))
-    return Objects.at(boxes.mean(1), names, sizes), gsd
+    return Objects.outlined(boxes.mean(1), names, np.asarray(shapely.polygons(boxes))), gsd

@@ -1,0 +1,46 @@
+"""Point and polygon layers: one for all the rasters, or one for each by its stem."""
+
+from pathlib import Path
+
+from rscount.datasets.folder import Folder
+from rscount.datasets.formats.documents import is_geojson
+from rscount.datasets.gis import are_predictions, is_blank, layer_objects, place
+from rscount.datasets.types import Reading
+from rscount.layers import LAYER_ENDINGS, read_layer
+from rscount.survey.design import is_review
+
+
+def detect(folder: Folder) -> list[list[Path]]:
+    files = folder.with_ending(LAYER_ENDINGS)
+    layers = [file for file in files if file.suffix.lower() != ".json" or is_geojson(file)]
+    return folder.label_sets([file for file in layers if not _is_review(file)])
+
+
+def _is_review(file: Path) -> bool:
+    return file.suffix.lower() == ".gpkg" and is_review(file)
+
+
+def read(folder: Folder, files: list[Path]) -> Reading:
+    pairs = {} if folder.named_file else folder.pair_one(files)
+    layout = "GIS layer for each raster" if pairs else "GIS layer"
+    reading = Reading(layout, {}, files, may_be_partial=True, in_map_coordinates=True)
+    if not pairs:
+        source = folder.labels if folder.named_file and folder.labels else str(files[0])
+        _place_layer(source, files[0], folder.images, reading, folder)
+        return reading
+    reading.files, reading.others_are_empty = list(pairs.values()), True
+    for image, file in pairs.items():
+        _place_layer(str(file), file, [image], reading, folder)
+    for file in folder.strays(files, pairs.values()):
+        reading.miss(file.stem, 0)
+    return reading
+
+
+def _place_layer(
+    source: str, file: Path, images: list[Path], reading: Reading, folder: Folder
+) -> None:
+    layer = read_layer(source)
+    if are_predictions(layer.table.column_names):
+        reading.predictions.append(file)
+    reading.dropped["without a geometry"] += int(is_blank(layer.geometries).sum())
+    place(reading, folder, images, layer_objects(layer), layer.crs)
