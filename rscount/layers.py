@@ -86,6 +86,8 @@ def read_layer(source: PathLike) -> Layer:
     batches = list(read_batches(source))
     geometries = np.concatenate([batch.geometries for batch in batches])
     table = pa.concat_tables(batch.table for batch in batches)
+    if not table.num_columns:  # Arrow has then forgotten how many rows there are.
+        table = pa.table({"row": pa.nulls(len(geometries))}).select([])
     return replace(batches[-1], geometries=geometries, table=table)
 
 
@@ -174,16 +176,15 @@ class _Reader:
         if (reach > (360, 90, 360, 90)).any() and same_crs(self._crs, LON_LAT):
             self._crs = None
 
+        if self._dimension is not None:
+            is_kept = shapely.get_dimensions(geometries) == self._dimension
+            geometries, table = geometries[is_kept], table.filter(pa.array(is_kept))
         fields = table.drop_columns(self._column)
         if wanted is not None:
             fields = fields.select(
-                [n for n, name in enumerate(fields.schema.names) if wanted(name)]
+                [n for n, name in enumerate(fields.column_names) if wanted(name)]
             )
-        fields = self._in_utf8(fields)
-        if self._dimension is not None:
-            is_kept = shapely.get_dimensions(geometries) == self._dimension
-            geometries, fields = geometries[is_kept], fields.filter(pa.array(is_kept))
-        return Layer(geometries, self._crs, fields, self._metadata)
+        return Layer(geometries, self._crs, self._in_utf8(fields), self._metadata)
 
     def _shapes(self, wkb: NDArray[Any], first: int) -> NDArray[Any]:
         import pyogrio

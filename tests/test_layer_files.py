@@ -76,6 +76,8 @@ def test_batches_make_up_the_layer(monkeypatch):
     assert [len(batch.geometries) for batch in batches] == [4, 4, 2]
     assert (batches[2].table.to_pydict(), batches[2].metadata) == ({"n": [8, 9]}, {"key": "value"})
     assert list(read_layer("a.gpkg").geometries) == list(points.geometry)
+    points[["geometry"]].to_file("bare.gpkg")
+    assert len(read_layer("bare.gpkg").table) == 10
     assert [len(batch.table) for batch in read_batches("none.gpkg")] == [0]
 
 
