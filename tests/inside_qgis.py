@@ -55,8 +55,11 @@ def layers(*sources):
 class Feedback(QgsProcessingFeedback):
     def __init__(self, cancel_on):
         super().__init__()
-        self.cancel_on, self.shares = cancel_on, []
+        self.cancel_on, self.shares, self.errors = cancel_on, [], []
         self.progressChanged.connect(self.shares.append, 1)
+
+    def reportError(self, text, *_):
+        self.errors.append(text)
 
     def pushInfo(self, text):
         if self.cancel_on and self.cancel_on in text:
@@ -94,7 +97,8 @@ def algorithms(plugins, *steps):
                 loaded = [describe(source) for source in context.layersToLoadOnCompletion()]
                 results.append({**result, "loaded": loaded})
             except QgsProcessingException as error:
-                results.append({"error": str(error), "progress": len(feedback.shares)})
+                said = " ".join([*feedback.errors, str(error)])
+                results.append({"error": said, "progress": len(feedback.shares)})
     plugin.unload()
     return results
 

@@ -94,7 +94,7 @@ def test_the_provider_counts_reviews_estimates_trains_and_cancels(tmp_path, mode
         ("setting", str(tmp_path / "nowhere")),
         ("estimate", {"REVIEW": review}),
     )
-    assert counted["COUNT"] == len(scene.points)
+    assert counted.get("COUNT") == len(scene.points), counted
     assert [layer["renderer"] for layer in counted["loaded"]] == ["graduatedSymbol"]
     assert [layer["renderer"] for layer in reviewed["loaded"]] == ["categorizedSymbol"] * 2
     assert "plot 1 is not" in early["error"]
@@ -127,3 +127,35 @@ def test_a_default_style_that_the_user_saved_in_a_geopackage_stays(count, scene,
     with closing(sqlite3.connect("points.gpkg")) as db:
         defaults = db.execute("SELECT styleQML FROM layer_styles WHERE useAsDefault").fetchall()
     assert defaults == [("<qgis/>",)]
+
+
+def test_the_provider_keeps_reviews_and_models_and_sees_layers_as_qgis_does(tmp_path, model, scene):
+    assert run("qgis-plugin", "-o", "rscount.zip").exit_code == 0
+    zipfile.ZipFile("rscount.zip").extractall("plugins")
+    raster = {"SCENE": save(tmp_path / "site" / "scene.tif", scene.pixels)}
+    mixed = [
+        *shapely.points(on_map(scene.points)),
+        shapely.transform(shapely.box(0, 0, 9, 9), on_map),
+    ]
+    geopandas.GeoSeries(mixed, crs=UTM).to_file("mixed.geojson")
+    points = f"{tmp_path}/mixed.geojson|geometrytype=Point"
+    temporary = raster | {"OUTPUT": "TEMPORARY_OUTPUT"}
+    write_halves("halves.shp")
+    filtered = {
+        "ZONES": f"{tmp_path}/halves.shp|subset=FID = 0",
+        "ZONES_OUT": tmp_path / "halves.shp",
+    }
+    first, second, trained, refused = in_qgis(
+        "algorithms",
+        tmp_path / "plugins",
+        ("review", temporary | {"POINTS": points, "PLOTS": 2}),
+        ("review", temporary | {"PLOTS": 2}),
+        ("train", temporary | {"LABELS": points, "TIME": "1s", "FROM": model}),
+        ("count", temporary | filtered | {"MODEL": model}),
+    )
+    kept = [Path(result["OUTPUT"]) for result in (first, second, trained)]
+    names = ["scene-review-1.gpkg", "scene-review-2.gpkg", "scene-train-1.rscount"]
+    assert kept == [tmp_path / "site" / name for name in names]
+    assert all(path.exists() for path in kept)
+    assert "is an input" in refused["error"]
+    assert len(geopandas.read_file("halves.shp")) == 2

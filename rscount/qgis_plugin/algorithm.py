@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 from qgis.core import (
@@ -48,7 +51,39 @@ class Algorithm(QgsProcessingAlgorithm):
             definition.name(): self._as_text(definition, parameters, context)
             for definition in self.parameterDefinitions()
         }
+        self._refuse_to_replace_a_layer(parameters, context)
         return True
+
+    def _refuse_to_replace_a_layer(self, parameters: dict[str, Any], context: Any) -> None:
+        """rscount cannot know the file of a layer that it is given as a copy."""
+        outputs = [self.values[each.name()] for each in self.destinationParameterDefinitions()]
+        for each in self.parameterDefinitions():
+            if isinstance(each, QgsProcessingParameterVectorLayer):
+                layer = self.parameterAsVectorLayer(parameters, each.name(), context)
+                file = layer and _parts_of(layer).get("path")
+                if file and any(Path(file).resolve() == Path(out).resolve() for out in outputs):
+                    raise QgsProcessingException(f"{file} is an input. Name another output.")
+
+    def keep_after_exit(self, name: str, ending: str, context: Any) -> None:
+        """QGIS deletes a temporary output at exit, so move it beside the project or the scene."""
+        if Path(QgsProcessingUtils.tempFolder()) not in Path(self.values[name]).parents:
+            return
+        scene, project = Path(self.values["SCENE"]), context.project()
+        folders = [project and project.homePath(), scene.parent if scene.exists() else None]
+        temporary = Path(QgsProcessingUtils.tempFolder()).resolve()
+        lasting = (Path(folder).resolve() for folder in folders if folder)
+        folder = next(
+            (f for f in lasting if os.access(f, os.W_OK) and not f.is_relative_to(temporary)),
+            Path.home(),
+        )
+        stem = f"{scene.stem}-{self.command}" if scene.exists() else self.command
+        paths = (folder / f"{stem}-{number}{ending}" for number in count(1))
+        self.values[name] = str(next(path for path in paths if not path.exists()))
+
+    def ticked(self, **flags: str) -> list[str]:
+        """The options whose check box is ticked. The values of `flags` are names of parameters."""
+        chosen = (flag for flag, name in flags.items() if self.values[name].lower() == "true")
+        return [f"--{flag.replace('_', '-')}" for flag in chosen]
 
     def _as_text(self, definition: Any, parameters: dict[str, Any], context: Any) -> str:
         name = definition.name()
@@ -80,14 +115,19 @@ def load_when_done(context: Any, source: str, title: str) -> None:
     context.addLayerToLoadOnCompletion(source, details)
 
 
+def _parts_of(layer: Any) -> dict[str, Any]:
+    return dict(QgsProviderRegistry.instance().decodeUri(layer.providerType(), layer.source()))
+
+
 def _as_file(layer: Any, context: Any) -> str:
     """What rscount must read to see the layer as QGIS shows it, filter and unsaved edits too."""
-    parts = QgsProviderRegistry.instance().decodeUri(layer.providerType(), layer.source())
+    parts = _parts_of(layer)
+    path, name = parts.get("path"), parts.get("layerName")
+    # Any other source picks among the file's features, such as by `|geometrytype=`.
+    is_whole = layer.source() in (path, f"{path}|layername={name}") and os.path.exists(str(path))
     is_plain = layer.providerType() == "ogr" and not (layer.subsetString() or layer.isModified())
-    if is_plain and not parts.get("layerId") and layer.crs() == layer.dataProvider().crs():
-        return str(
-            parts["path"] + (f"|layername={parts['layerName']}" if parts["layerName"] else "")
-        )
+    if is_whole and is_plain and layer.crs() == layer.dataProvider().crs():
+        return str(layer.source())
     copy = QgsProcessingUtils.generateTempFilename("layer.gpkg")
     options = QgsVectorFileWriter.SaveVectorOptions()
     failed, why, *_ = QgsVectorFileWriter.writeAsVectorFormatV3(

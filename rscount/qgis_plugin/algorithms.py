@@ -34,6 +34,10 @@ def _polygons(name: str, meaning: str) -> Any:
     return QgsProcessingParameterVectorLayer(name, meaning, [_POLYGONS], optional=True)
 
 
+def _resume() -> Any:
+    return QgsProcessingParameterBoolean("RESUME", "Go on from where the same run stopped", False)
+
+
 class Count(Algorithm):
     """Finds the objects in a scene, and gives a point for each. The model is a .rscount file, or
     one of the bundled ones: trees, trees-nir or buildings."""
@@ -47,6 +51,7 @@ class Count(Algorithm):
             QgsProcessingParameterString("MODEL", "Model: a bundled name or a file", "trees"),
             _polygons("AOI", "Count only inside"),
             _polygons("ZONES", "Zones to count by"),
+            _resume(),
             QgsProcessingParameterVectorDestination("OUTPUT", "Points", _POINTS),
             QgsProcessingParameterVectorDestination(
                 "ZONES_OUT", "Counts by zone", _POLYGONS, **_UNLESS_ASKED
@@ -62,8 +67,9 @@ class Count(Algorithm):
             self.values["ZONES_OUT"] = QgsProcessingUtils.generateTempFilename("zones.gpkg")
             load_when_done(context, self.values["ZONES_OUT"], "Counts by zone")
         outputs = {name.lower(): name for name in ("OUTPUT", "ZONES_OUT", "DENSITY", "REPORT")}
+        flags = ["--overwrite", *self.ticked(resume="RESUME")]
         result = self.call(
-            feedback, ["SCENE"], "--overwrite", model="MODEL", aoi="AOI", zones="ZONES", **outputs
+            feedback, ["SCENE"], *flags, model="MODEL", aoi="AOI", zones="ZONES", **outputs
         )
         feedback.pushInfo(f"Counted {result['count']:,}.")
         written = {name: self.values[name] for name in outputs.values() if self.values[name]}
@@ -85,6 +91,7 @@ class Train(Algorithm):
             QgsProcessingParameterString("CLASS", "Class", optional=True),
             QgsProcessingParameterString("FROM", "Model to fine-tune", optional=True),
             QgsProcessingParameterString("TIME", "Time, such as 90s or 10m", optional=True),
+            _resume(),
             QgsProcessingParameterFileDestination("OUTPUT", "Model", "Models (*.rscount)"),
             QgsProcessingParameterFileDestination(
                 "REPORT", "Report", "HTML files (*.html)", **_UNLESS_ASKED
@@ -96,12 +103,16 @@ class Train(Algorithm):
         labels = self.parameterAsVectorLayer(parameters, "LABELS", context)
         if labels is not None and labels.isModified():
             raise QgsProcessingException(f"Save the edits of {labels.name()} first.")
-        return super().prepareAlgorithm(parameters, context, feedback)
+        super().prepareAlgorithm(parameters, context, feedback)
+        self.keep_after_exit("OUTPUT", ".rscount", context)
+        return True
 
     def processAlgorithm(self, parameters: Any, context: Any, feedback: Any) -> dict[str, Any]:
         names = ("LABELS", "AOI", "CLASS", "FROM", "TIME", "OUTPUT", "REPORT")
         options = {name.lower(): name for name in names}
-        result = self.call(feedback, [], "--overwrite", data="SCENE", **options)
+        flags = ["--overwrite", *self.ticked(resume="RESUME")]
+        result = self.call(feedback, [], *flags, data="SCENE", **options)
+        feedback.pushInfo(f"The model is saved as {self.values['OUTPUT']}.")
         written = {name: self.values[name] for name in names[-2:] if self.values[name]}
         return {"F1": result["metrics"]["f1"], **written}
 
@@ -122,9 +133,15 @@ class Review(Algorithm):
             QgsProcessingParameterFileDestination("OUTPUT", "Review", "GeoPackage (*.gpkg)"),
         ]
 
+    def prepareAlgorithm(self, parameters: dict[str, Any], context: Any, feedback: Any) -> bool:
+        super().prepareAlgorithm(parameters, context, feedback)
+        self.keep_after_exit("OUTPUT", ".gpkg", context)
+        return True
+
     def processAlgorithm(self, parameters: Any, context: Any, feedback: Any) -> dict[str, Any]:
-        flag = "--extend" if self.values["EXTEND"].lower() == "true" else "--overwrite"
+        [flag] = self.ticked(extend="EXTEND") or ["--overwrite"]
         self.call(feedback, ["SCENE", "POINTS"], flag, aoi="AOI", plots="PLOTS", output="OUTPUT")
+        feedback.pushInfo(f"The review is saved as {self.values['OUTPUT']}.")
         for layer in ("plots", "points"):
             load_when_done(context, f"{self.values['OUTPUT']}|layername={layer}", f"Review {layer}")
         return {"OUTPUT": self.values["OUTPUT"]}
@@ -139,10 +156,16 @@ class Estimate(Algorithm):
     def parameters(self) -> list[Any]:
         for name in self._NUMBERS:
             self.addOutput(QgsProcessingOutputNumber(name, name.replace("_", " ").capitalize()))
-        return [QgsProcessingParameterFile("REVIEW", "Review", extension="gpkg")]
+        return [
+            QgsProcessingParameterFile("REVIEW", "Review", extension="gpkg"),
+            QgsProcessingParameterBoolean("UNCHANGED", "The plots needed no corrections", False),
+            QgsProcessingParameterString("CLASS", "Class", optional=True),
+        ]
 
     def processAlgorithm(self, parameters: Any, context: Any, feedback: Any) -> dict[str, Any]:
-        result = self.call(feedback, ["REVIEW"])
+        result = self.call(
+            feedback, ["REVIEW"], *self.ticked(accept_unchanged="UNCHANGED"), **{"class": "CLASS"}
+        )
         feedback.pushInfo(
             "{estimate:,}, with a 95% interval of {low:,} to {high:,}, from {checked} plots. "
             "About {more_plots} more would halve it.".format_map(result)
