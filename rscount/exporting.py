@@ -8,7 +8,7 @@ import onnx
 import rscount
 from rscount.architecture import GRID
 from rscount.counting.decoding import SAME_OBJECT
-from rscount.counting.runtime import Precision, cpu_runtime
+from rscount.counting.runtime import Precision, check_graph, cpu_runtime
 from rscount.errors import OutputError
 from rscount.imagery.files import PathLike
 from rscount.model import Model, load_model
@@ -28,7 +28,8 @@ def export(
         raise OutputError(f"The export is an ONNX file. End {path} in .onnx.")
     Workspace(path, overwrite=overwrite).check([loaded.path])
     precision: Precision = "float" if use_float else "int8"
-    cpu_runtime(loaded, 1, precision)  # A graph that we would refuse to run is not passed on.
+    check_graph(loaded, precision)  # A graph that we would refuse to run is not passed on.
+    cpu_runtime(loaded, 1, precision)
     card = loaded.card
     settings: dict[str, object] = {
         "rscount": rscount.__version__,

@@ -17,7 +17,9 @@ from test_model_file import with_card
 
 import rscount
 from rscount import cores
+from rscount.counting.runtime import cpu_runtime
 from rscount.counting.torch_runtime import TorchRuntime
+from rscount.devices import choose_device
 from rscount.model import load_model
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "count_with_onnxruntime.py"
@@ -94,3 +96,60 @@ def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, membership, 
     monkeypatch.setattr(cores, "_CGROUPS", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
     assert cores.available_cores() == expected
+
+
+@pytest.mark.parametrize(
+    ("capability", "built", "is_usable"),
+    [
+        ((6, 1), "sm_75 sm_80 sm_120 compute_120", False),
+        ((7, 0), "sm_75 sm_80", False),
+        ((8, 9), "sm_75 sm_80 sm_86", True),
+        ((12, 0), "sm_80 sm_90a", False),
+        ((12, 1), "sm_80 compute_90", True),
+        ((9, 4), "gfx90a gfx942", True),
+    ],
+)
+def test_a_gpu_that_torch_cannot_run_on_is_passed_over(monkeypatch, capability, built, is_usable):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", built.split)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    assert choose_device("auto").type == ("cuda" if is_usable else "cpu")
+    if not is_usable:
+        with pytest.raises(rscount.RscountError, match="--device cpu"):
+            choose_device("cuda")
+
+
+@pytest.fixture
+def fresh_runtimes():
+    cpu_runtime.cache_clear()
+    yield
+    cpu_runtime.cache_clear()
+
+
+@pytest.mark.parametrize("machine", ["arm64", "aarch64"])
+def test_arm_counts_in_float(monkeypatch, fresh_runtimes, model, machine):
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    assert cpu_runtime(load_model(model), 1).precision == "float"
+
+
+def test_what_openvino_cannot_compile_is_not_the_models_fault(
+    monkeypatch, fresh_runtimes, model, scene
+):
+    from openvino import Core
+
+    compile_model, unsupported = Core.compile_model, {"FakeQuantize"}
+
+    def on_a_lesser_cpu(core, graph, *arguments):
+        if unsupported & {node.get_type_name() for node in graph.get_ops()}:
+            raise RuntimeError("Exception from core.cpp:1:\nNo primitive for this node")
+        return compile_model(core, graph, *arguments)
+
+    monkeypatch.setattr(Core, "compile_model", on_a_lesser_cpu)
+    result = run("predict", scene.path, "--model", model, "--json")
+    assert json.loads(result.stdout)["count"] == len(scene.points)
+    assert "float graph is used" in result.stderr
+    unsupported.add("Convolution")
+    cpu_runtime.cache_clear()
+    refused = run("predict", scene.path, "--model", model, "-q")
+    assert_refused(refused, "on this computer", "No primitive", "Upgrade openvino")

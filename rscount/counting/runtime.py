@@ -3,7 +3,10 @@
 import io
 import logging
 import math
+import platform
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from queue import Empty, SimpleQueue
 from typing import Any, Literal
@@ -13,7 +16,7 @@ import safetensors.numpy
 
 from rscount.architecture import GRID
 from rscount.counting.decoding import MapPair
-from rscount.errors import reason
+from rscount.errors import ModelError, reason
 from rscount.imagery.pixels import Bytes
 from rscount.model import Model, damaged
 
@@ -50,7 +53,8 @@ class CpuRuntime:
             "INFERENCE_PRECISION_HINT": "f32",
             "ENABLE_CPU_PINNING": False,
         }
-        graph = _read_graph(model, precision)
+        with _blaming_the_model(model, precision):
+            graph = _read_graph(model, precision)
         self._compiled = openvino.Core().compile_model(graph, "CPU", settings)
         self._idle: SimpleQueue[Any] = SimpleQueue()
 
@@ -71,14 +75,23 @@ class CpuRuntime:
 
 @lru_cache(maxsize=2)
 def cpu_runtime(model: Model, threads: int, precision: Precision = "int8") -> CpuRuntime:
-    """The model's runtime, in float where this CPU gets int8 wrong."""
+    """The model's runtime, in float where this CPU is slow at int8, fails it or gets it wrong."""
+    if precision == "int8" and platform.machine().lower().startswith(("arm", "aarch")):
+        log.debug("OpenVINO mostly simulates int8 on ARM, so the float graph is used.")
+        return cpu_runtime(model, threads, "float")
     try:
         runtime = CpuRuntime(model, precision, threads)
         # This first call also keeps OpenVINO from deadlocking on two first calls at once.
         error = _check_error(runtime, model, precision)
-    except Exception as failure:  # OpenVINO and safetensors raise types with no common base.
-        why = f"its {precision} graph does not run: {reason(failure)}"
-        raise damaged(model.name, why) from failure
+    except RuntimeError as failure:  # The graph was read and found sound, so this is OpenVINO's.
+        why = str(failure).strip().rpartition("\n")[2]  # The lines above name its source files.
+        if precision == "float":
+            raise ModelError(
+                f"OpenVINO cannot run {model.name} on this computer: {why}. Upgrade openvino."
+            ) from failure
+        log.warning("OpenVINO cannot run int8 on this CPU, so the slower float graph is used.")
+        log.debug("%s", why)
+        return cpu_runtime(model, threads, "float")
     log.debug("The %s graph is off by %.2g on its check patch.", precision, error)
     if error <= CHECK_TOLERANCE:
         return runtime
@@ -88,21 +101,41 @@ def cpu_runtime(model: Model, threads: int, precision: Precision = "int8") -> Cp
     return cpu_runtime(model, threads, "float")
 
 
+def check_graph(model: Model, precision: Precision) -> None:
+    """Refuse a graph that is damaged or is no counter's, whether or not this CPU would run it."""
+    with _blaming_the_model(model, precision):
+        _read_graph(model, precision)
+
+
+@contextmanager
+def _blaming_the_model(model: Model, precision: Precision) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as failure:  # OpenVINO and safetensors raise types with no common base.
+        why = f"its {precision} graph does not run: {reason(failure)}"
+        raise damaged(model.name, why) from failure
+
+
 def _check_error(runtime: CpuRuntime, model: Model, precision: Precision) -> float:
-    check = safetensors.numpy.load(model.part("check"))
-    pixels, expected = check["pixels"], check[precision]
-    if pixels.shape[0] != len(model.card.bands):
-        raise ValueError("it does not take the bands on its card")
-    scores, offsets = runtime(pixels)
-    cells = pixels.shape[1] // GRID, pixels.shape[2] // GRID
-    if scores.shape != (len(model.card.classes), *cells) or offsets.shape != (2, *cells):
-        raise ValueError("it does not give the classes on its card")
-    if precision == "float" and model.card.ruler_window:
-        runtime.outputs(pixels)["zoom"].item()
-    errors = [
-        np.sqrt(np.mean((got - want) ** 2)) / (want.std() + 0.01)
-        for got, want in ((scores, expected[:-2]), (offsets, expected[-2:]))
-    ]
+    with _blaming_the_model(model, precision):
+        check = safetensors.numpy.load(model.part("check"))
+        pixels, expected = check["pixels"], check[precision]
+        if pixels.ndim != 3 or pixels.shape[0] != len(model.card.bands):
+            raise ValueError("it does not take the bands on its card")
+    outputs = runtime.outputs(pixels)
+    with _blaming_the_model(model, precision):
+        scores, offsets = outputs["scores"][0], outputs["offsets"][0]
+        cells = pixels.shape[1] // GRID, pixels.shape[2] // GRID
+        if scores.shape != (len(model.card.classes), *cells) or offsets.shape != (2, *cells):
+            raise ValueError("it does not give the classes on its card")
+        if precision == "float" and model.card.ruler_window:
+            outputs["zoom"].item()
+        errors = [
+            np.sqrt(np.mean((got - want) ** 2)) / (want.std() + 0.01)
+            for got, want in ((scores, expected[:-2]), (offsets, expected[-2:]))
+        ]
     return float(np.max(errors))
 
 
