@@ -9,7 +9,7 @@ import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -79,17 +79,24 @@ _settings_lock = threading.RLock()
 
 
 @contextmanager
-def offline() -> Iterator[None]:
-    """Stop pyogrio's GDAL from following a file's links: to a CRS, a schema or other data."""
+def gdal_options(options: Mapping[str, object]) -> Iterator[None]:
+    """Set options of pyogrio's GDAL, and then give the host program its own back."""
     import pyogrio
 
-    with _settings_lock, _refusing_fetches():
-        before = {name: pyogrio.get_gdal_config_option(name) for name in _OFFLINE}
-        pyogrio.set_gdal_config_options(_OFFLINE)
+    with _settings_lock:
+        before = {name: pyogrio.get_gdal_config_option(name) for name in options}
+        pyogrio.set_gdal_config_options(options)
         try:
             yield
         finally:
             pyogrio.set_gdal_config_options(before)
+
+
+@contextmanager
+def offline() -> Iterator[None]:
+    """Stop pyogrio's GDAL from following a file's links: to a CRS, a schema or other data."""
+    with gdal_options(_OFFLINE), _refusing_fetches():
+        yield
 
 
 @contextmanager

@@ -13,10 +13,12 @@ import pyarrow as pa
 import pyogrio
 
 from rscount.errors import OutputError, reason
-from rscount.vector_files import path_to_write
+from rscount.vector_files import gdal_options, path_to_write
 
 _INDEXED_FEATURES = 1_500_000
 """FlatGeobuf builds its index in memory, so larger layers go without."""
+_INDEX_MEMORY = {"OGR_GPKG_MAX_RAM_USAGE_RTREE": 160 * 2**20}
+"""A GeoPackage builds this much of its index in memory, and the rest on disk."""
 _DRIVERS = {
     ".gpkg": "GPKG",
     ".shp": "ESRI Shapefile",
@@ -66,7 +68,6 @@ def write_layer(
         | defaults.get(ending, {})
         | options
     )
-    pyogrio.set_gdal_config_options({"OGR_GPKG_MAX_RAM_USAGE_RTREE": 160 * 2**20})
     interruptions: list[BaseException] = []
     ends_with_shape = False
 
@@ -80,7 +81,7 @@ def write_layer(
             interruptions.append(interruption)
 
     try:
-        with path_to_write(path) as target, warnings.catch_warnings():
+        with path_to_write(path) as target, gdal_options(_INDEX_MEMORY), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Notes on a missing CRS and on shortened names.
             reader = pa.RecordBatchReader.from_batches(schema, until_interrupted())
             driver, geometry = _DRIVERS[ending], schema.names[-1]

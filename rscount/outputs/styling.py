@@ -7,6 +7,8 @@ from pathlib import Path
 
 from rscount.errors import RscountError
 from rscount.imagery.files import RASTER_ENDINGS
+from rscount.layers import LAYER_ENDINGS
+from rscount.outputs.belongings import with_endings
 from rscount.outputs.styles import Style
 from rscount.outputs.workspace import write_whole
 
@@ -43,12 +45,14 @@ def embed_style(geopackage: Path, layer: str, style: Style) -> None:
 
 
 def place_style_beside(layer: Path, style: Style) -> None:
-    """QGIS gives NAME.qml to every NAME.anything, so a raster of that name rules it out."""
+    """QGIS gives NAME.qml to every NAME.anything, so other data of that name rules it out."""
     if layer.suffix.lower() == ".gpkg":
         return
     path = layer.with_suffix(".qml")
-    endings = (spelling for ending in RASTER_ENDINGS for spelling in (ending, ending.upper()))
-    if any(layer.with_suffix(ending).exists() for ending in endings):
+    # A table or a JSON file of that name is seldom a layer, unless it has a style already.
+    layers = LAYER_ENDINGS | {".csv"} if path.exists() else LAYER_ENDINGS - {".json"}
+    others = with_endings(layer, RASTER_ENDINGS | layers)
+    if path.is_symlink() or any(not other.samefile(layer) for other in others):
         return
     content = style.xml.encode()
     try:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from rscount.errors import OutputError, reason
+from rscount.errors import OutputError, RscountError, reason
 from rscount.imagery.files import PathLike
-from rscount.survey.design import has_checked_plots
+from rscount.outputs.belongings import belongings, is_another_files_crs, parts_on_disk
+from rscount.survey.design import has_edits
 
-_SHAPEFILE_SIDECARS = (".shx", ".dbf", ".prj", ".cpg", ".qix", ".sbn", ".sbx", ".qpj")
 _LOCK = "lock"
 
 
@@ -26,8 +26,7 @@ class Workspace:
         self, output: Path | None, *, overwrite: bool = False, keeps_edits: bool = False
     ) -> None:
         """`keeps_edits` says that the new file will hold all that a person did in the old."""
-        # Writing through a link keeps the link.
-        self._output = output.resolve() if output and output.is_symlink() else output
+        self._output = output and _behind_link(output)
         self._overwrite, self._keeps_edits = overwrite, keeps_edits
         self.folder, self._is_finished = Path(), False
         self.check(())
@@ -40,19 +39,26 @@ class Workspace:
             raise OutputError(f"The folder {self._output.parent} does not exist. Create it first.")
         if not os.access(self._output.parent, os.W_OK):
             raise OutputError(f"The folder {self._output.parent} is read-only. Choose another.")
-        existing = [part for part in _parts(self._output) if part.exists()]
-        files = [file for file in inputs if file and os.path.exists(file)] if existing else []
+        existing = parts_on_disk(self._output)
+        given = [Path(file) for file in inputs if file] if existing else []
+        files = [file for each in given for file in belongings(each)]
         for part in existing:
             if any(part.samefile(file) for file in files):
                 raise OutputError(f"{part} is an input of this run. Name another output.")
+            if part != self._output and is_another_files_crs(part):
+                raise OutputError(
+                    f"{part} holds the CRS of another file, and a Shapefile of that name would "
+                    "replace it. Name another output."
+                )
             if not part.is_file() or not os.access(part, os.W_OK):
                 raise OutputError(
                     f"{part} is not a file that can be replaced. Name another output."
                 )
-            if not self._keeps_edits and has_checked_plots(part):
+            if not self._keeps_edits and has_edits(part):
                 raise OutputError(
-                    f"{part} is a review with checked plots, which is never replaced. Name "
-                    "another output, or add plots to it with `rscount review --extend`."
+                    f"{part} is a review that may hold your edits or checked plots, so it is never "
+                    "replaced. Name another output, or add plots to it with `rscount review "
+                    "--extend`."
                 )
             if not self._overwrite:
                 raise OutputError(
@@ -72,7 +78,11 @@ class Workspace:
             if self._output is None:
                 self.folder = Path(tempfile.mkdtemp(prefix="rscount-"))
             else:
-                self.folder = self._output.with_name(f".{self._output.name}.unfinished")
+                self.folder = unfinished_folder(self._output)
+                if self.folder.is_symlink():  # The folder that it points to would be emptied.
+                    raise OutputError(
+                        f"{self.folder} is a link. Remove it, or name another output."
+                    )
                 self.folder.mkdir(exist_ok=True)
             lock = FileLock(self.folder / _LOCK)
             lock.acquire(blocking=False)
@@ -94,13 +104,19 @@ class Workspace:
             self._is_finished = True
         except OSError as error:
             raise self.cannot_write(reason(error)) from error
+        except Exception as error:
+            if not isinstance(error, RscountError) and self._can_resume():
+                error.add_note("The work so far is saved: add --resume to go on.")
+            raise
         finally:
-            is_kept = self._output is not None and not self._is_finished and self._holds_work()
+            is_kept = self._can_resume()
             lock.release()
             if not is_kept:
                 shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _holds_work(self) -> bool:
+    def _can_resume(self) -> bool:
+        if self._output is None or self._is_finished:
+            return False
         return any(entry.is_file() and entry.name != _LOCK for entry in self.folder.glob("*"))
 
     def _empty(self) -> None:
@@ -138,7 +154,7 @@ class Workspace:
                 self._replace(staged, self._output)
             except OSError as error:
                 names = (self._output.with_stem(f"{self._output.stem}-{n}") for n in count(2))
-                kept = next(name for name in names if not any(p.exists() for p in _parts(name)))
+                kept = next(name for name in names if not parts_on_disk(name))
                 self._replace(staged, kept)
                 self._is_finished = True
                 raise OutputError(
@@ -149,19 +165,19 @@ class Workspace:
             shutil.rmtree(staged.parent, ignore_errors=True)
 
     def _replace(self, staged: Path, output: Path) -> None:
-        if output.exists() and not self._overwrite:
+        old = parts_on_disk(output)
+        if old and not self._overwrite:
             raise OSError(errno.EEXIST, "it appeared while rscount was running")
         if output.with_name(output.name + "-wal").exists():
             # SQLite would replay the old file's log into the new one.
             raise OSError(errno.EBUSY, "it is open in another program")
-        old = _parts(output)
-        if len(old) == 1:
+        if output.suffix.lower() != ".shp":
             os.replace(staged, output)
             return
         # A Shapefile's .shp leaves first and arrives last, so mixed parts never look whole.
         aside = self.scratch("replaced")
-        moves = [(part, aside / part.name) for part in old if part.exists()]
-        moves += reversed([(a, b) for a, b in zip(_parts(staged), old, strict=True) if a.exists()])
+        moves = [(part, aside / part.name) for part in old]
+        moves += [(part, output.with_suffix(part.suffix)) for part in parts_on_disk(staged)[::-1]]
         try:
             for done, (source, target) in enumerate(moves):  # noqa: B007
                 os.replace(source, target)
@@ -173,11 +189,24 @@ class Workspace:
             raise
 
 
+def unfinished_folder(output: Path) -> Path:
+    """Where the work towards `output` is saved."""
+    target = _behind_link(output)
+    return target.with_name(f".{target.name}.unfinished")
+
+
+def _behind_link(output: Path) -> Path:
+    """Writing through a link keeps the link."""
+    return output.resolve() if output.is_symlink() else output
+
+
 def claim(outputs: Sequence[Path | None], *, overwrite: bool) -> list[Workspace]:
     """A workspace for each output of one run."""
-    named = [output.resolve() for output in outputs if output is not None]
-    for output in named:
-        if named.count(output) > 1:
+    # On Windows and macOS, and among a Shapefile's parts, case does not tell names apart.
+    named = [output for output in outputs if output is not None]
+    places = [str(output.resolve()).casefold() for output in named]
+    for output, place in zip(named, places, strict=True):
+        if places.count(place) > 1:
             raise OutputError(f"Two outputs are both called {output.name}. Rename one.")
     return [Workspace(output, overwrite=overwrite) for output in outputs]
 
@@ -187,8 +216,3 @@ def write_whole(output: Path, write: Callable[[Path], object], *, overwrite: boo
     workspace = Workspace(output, overwrite=overwrite)
     with workspace.open():
         workspace.publish(write)
-
-
-def _parts(output: Path) -> list[Path]:
-    sidecars = _SHAPEFILE_SIDECARS if output.suffix.lower() == ".shp" else ()
-    return [output, *map(output.with_suffix, sidecars)]
