@@ -1,8 +1,13 @@
 """Everything that rscount raises on purpose. Each message is one line that says what to do."""
 
+from rscount.redaction import redact
+
 
 class RscountError(Exception):
     """Input that rscount cannot use."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
 
 
 class SceneError(RscountError):
@@ -38,4 +43,4 @@ def reason(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-    return text.splitlines()[0].rstrip(".")[:300]
+    return redact(text.splitlines()[0]).rstrip(".")[:300]

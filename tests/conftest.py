@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -9,8 +10,10 @@ from drawn import draw, point_layer, run_json, save, scatter, shifted
 from hypothesis import settings
 
 import rscount
+from rscount.memory import keep_freed_memory
 
 os.environ["OMP_NUM_THREADS"] = "1"  # The tests run side by side, and torch would take every core.
+keep_freed_memory()  # As the program does for training, which is a third faster for it.
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 
@@ -20,6 +23,7 @@ def empty_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RSCOUNT_MODEL", raising=False)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    logging.getLogger("rscount").setLevel(logging.NOTSET)  # An earlier test may have passed -q.
 
 
 @pytest.fixture(scope="session")

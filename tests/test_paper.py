@@ -317,10 +317,24 @@ def test_the_expected_time_is_printed_at_the_start(tiny):
     assert result.stderr.index("Expected time") < result.stderr.index("validation")
 
 
+def assert_learns(data, **settings):
+    """The loss falls, and the steps have moved every layer of the student from where it began."""
+    brief = BRIEF | {"steps": 20, "validations": 2, "batch": 4} | settings
+    # The same seed, and steps too small to change a weight.
+    still = brief | {"steps": 1, "learning_rate": 1e-30}
+    before = load_network(rscount.train(data, "before.rscount", **still).model).student
+    model = rscount.train(data, **brief).model
+    after = load_network(model).student
+    first, last = (check["loss"] for check in model.card.training["history"])
+    assert last < 0.9 * first
+    for old, new in zip(before.parameters(), after.parameters(), strict=True):
+        assert new.isfinite().all()
+        assert new.ndim < 4 or not torch.equal(old, new)
+
+
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_trains(tiny, precision):
-    model = rscount.train(tiny, precision=precision, clip_norm=0.1, **BRIEF).model
-    assert all(p.isfinite().all() for p in load_network(model).parameters())
+    assert_learns(tiny, precision=precision, clip_norm=0.1)
 
 
 def test_a_gpu_is_chosen_where_there_is_one(monkeypatch):
@@ -336,5 +350,4 @@ def test_a_gpu_is_chosen_where_there_is_one(monkeypatch):
 @pytest.mark.parametrize("preset", ["fast", "paper"])
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 def test_training_on_a_gpu(tiny, preset):
-    model = rscount.train(tiny, preset=preset, device="cuda", **BRIEF).model
-    assert all(p.isfinite().all() for p in load_network(model).parameters())
+    assert_learns(tiny, preset=preset, device="cuda")

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import sys
 from typing import Any
 
 import click
@@ -20,31 +19,36 @@ from rscount.cli import (
     summarize,
     train,
 )
-from rscount.cli.interruption import INTERRUPTED, exit_promptly_on_interrupt, interrupted
-from rscount.cli.printing import printable
+from rscount.cli.failures import failures_as_one_line, prepare_streams
+from rscount.cli.interruption import exit_promptly_on_interrupt
+from rscount.environment import forget_foreign_data_folders
+
+_OWN_PROCESS = object()
+"""The context's object where rscount is the program, and not called from another."""
 
 
 class _Group(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with failures_as_one_line():  # This prints --help and --version.
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with failures_as_one_line():
             return super().invoke(ctx)
-        except (Exception, KeyboardInterrupt) as error:
-            # A library that is interrupted while it loads raises an error of its own.
-            if isinstance(error, KeyboardInterrupt) or interrupted.is_set():
-                click.echo("Stopped.", err=True)
-                ctx.exit(INTERRUPTED)
-            if isinstance(error, rscount.RscountError):
-                raise click.ClickException(printable(str(error))) from error
-            raise
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(rscount.__version__, prog_name="rscount")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Count buildings, vehicles, ships and trees in large aerial and satellite scenes.
 
     Start with `rscount demo`.
     """
+    if ctx.obj is _OWN_PROCESS and ctx.invoked_subcommand == "train":
+        from rscount.memory import keep_freed_memory
+
+        keep_freed_memory()
 
 
 for _command in (
@@ -55,11 +59,12 @@ for _command in (
 
 
 def run() -> None:
+    """The program. Only this may change the process: its streams, signals and environment."""
+    prepare_streams()
+    forget_foreign_data_folders()
     exit_promptly_on_interrupt()
-    for stream in (sys.stdout, sys.stderr):  # A narrow code page must not lose a finished count.
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     # Imports make many objects and no garbage. Searching them, also at exit, is a tenth of a
     # small run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    main(prog_name="rscount")
+    main(prog_name="rscount", obj=_OWN_PROCESS)

@@ -45,7 +45,10 @@ def proposal_loss(maps: Maps, targets: Targets) -> Tensor:
         points = labelled[((labelled[:, :2] >= 0) & (labelled[:, :2] < width * GRID)).all(1)]
         classes = points[:, 2].astype(np.int64) + 1
         distances = np.linalg.norm(points[:, None, :2] - all_proposals[crop], axis=2)
-        kept, chosen = linear_sum_assignment(DISTANCE_COST * distances - all_scores[crop, classes])
+        costs = DISTANCE_COST * distances - all_scores[crop, classes]
+        if not np.isfinite(costs).all():  # An overflow has no matching, and so no loss.
+            return maps.logits.sum() * torch.nan
+        kept, chosen = linear_sum_assignment(costs)
         matches.append(np.stack([np.full_like(chosen, crop), chosen, classes[kept]]))
         positions.append(points[kept, :2])
         shares.append(np.full(len(kept), 1 / max(len(kept), 1)))

@@ -63,11 +63,14 @@ class Checkpoint:
             "progress": msgspec.json.encode(self.progress).decode(),
         }
         partial = self.path.with_suffix(".partial")
-        with partial.open("wb") as stream:
-            stream.write(safetensors.torch.save(flat, metadata))
-            stream.flush()
-            os.fsync(stream.fileno())
-        os.replace(partial, self.path)
+        try:
+            with partial.open("wb") as stream:
+                stream.write(safetensors.torch.save(flat, metadata))
+                stream.flush()
+                os.fsync(stream.fileno())
+            os.replace(partial, self.path)
+        finally:
+            partial.unlink(missing_ok=True)
 
     @classmethod
     def load(cls, path: Path, fingerprint: str) -> "Checkpoint":

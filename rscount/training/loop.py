@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from statistics import fmean
 
 import torch
@@ -88,9 +88,11 @@ class Loop:
                 has_student = stage != "teacher" or self._recipe.mode != "two-stage"
                 is_hurried = schedule.steps == math.inf and scoring > _SCORING * state.seconds
                 if is_due and has_student and (progress == 1 or not is_hurried):
-                    self._score(float(torch.stack(list(losses)).mean()), progress)
+                    self._refuse_divergence(losses)
+                    self._score(float(torch.stack(list(losses)).nanmean()), progress)
                     scoring += time.monotonic() - origin - state.seconds
                 if is_due or time.monotonic() - saved > _CHECKPOINT_SECONDS:
+                    self._refuse_divergence(losses)  # The last sound checkpoint then stays.
                     state.validated = due
                     self._save()
                     saved = time.monotonic()
@@ -121,6 +123,9 @@ class Loop:
         if self._crops.places.is_sparse:
             self._note_hard_ground(batch, scores)
         loss = torch.stack(list(terms.values())).sum()
+        if not loss.isfinite():
+            self._forget_overflow()
+            return loss.detach() * torch.nan
         for optimiser in self._optimisers.values():
             optimiser.zero_grad()
         torch.autograd.backward(self._scaler.scale(loss))
@@ -134,6 +139,20 @@ class Loop:
         self._scaler.update()
         self._network.shared.keep_monotonic()
         return loss.detach()
+
+    def _forget_overflow(self) -> None:
+        """A batch that overflows teaches nothing, but it has been through the batch norms."""
+        log.debug("Step %d overflowed, and is skipped.", self._state.step)
+        for name, statistic in self._network.named_buffers():
+            neutral = float(name.endswith("running_var"))
+            statistic.nan_to_num_(neutral, neutral, neutral)
+
+    def _refuse_divergence(self, losses: Iterable[Tensor]) -> None:
+        overflowed = torch.stack(list(losses)).isnan().float().mean()
+        if overflowed > 0.5 or not all(p.isfinite().all() for p in self._network.parameters()):
+            raise SettingError(
+                f"Training diverged by step {self._state.step}. Lower learning_rate."
+            )
 
     def _note_hard_ground(self, batch: Batch, scores: Tensor) -> None:
         """Remember the empty crops in which the network saw something."""
@@ -150,8 +169,6 @@ class Loop:
 
     def _score(self, loss: float, progress: float) -> None:
         state = self._state
-        if not math.isfinite(loss):
-            raise SettingError(f"Training diverged by step {state.step}. Lower learning_rate.")
         scores = {"step": state.step, "loss": loss, **self._validate()}
         is_best = is_worth_keeping(scores, state.history, self._recipe)
         state.history.append(scores)

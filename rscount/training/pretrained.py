@@ -35,16 +35,18 @@ def find_weights(recipe: Recipe) -> Path | None:
         if not os.path.isfile(recipe.pretrained_file):
             raise _unavailable(repository, f"{recipe.pretrained_file} does not exist")
         return Path(recipe.pretrained_file)
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
     if isinstance(cached := try_to_load_from_cache(repository, _FILE), str):
         return Path(cached)
     log.info("Downloading %s from huggingface.co.", repository)
+    was_disabled, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
     try:
         return Path(hf_hub_download(repository, _FILE, token=False))
     except Exception as error:  # The client passes on its HTTP library's own types.
         raise _unavailable(repository, reason(error)) from error
+    finally:
+        constants.HF_HUB_DISABLE_TELEMETRY = was_disabled
 
 
 def _unavailable(repository: str, why: str) -> ModelError:

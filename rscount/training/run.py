@@ -1,6 +1,7 @@
 """One training run, from a loaded data set to the bytes of a model file."""
 
 import logging
+import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,6 @@ from rscount.devices import choose_half
 from rscount.imagery.levels import measure_levels
 from rscount.imagery.view import Sight, View
 from rscount.lengths import Length
-from rscount.memory import keep_freed_memory
 from rscount.model import Card, Model, Part, pack
 from rscount.network.onkl import OnKLNet
 from rscount.outputs.workspace import Workspace
@@ -40,6 +40,8 @@ from rscount.trials import default_radius, radius_in_view
 
 log = logging.getLogger(__name__)
 
+_TORCH_CACHE = "TORCHINDUCTOR_CACHE_DIR"
+"""torch's optimisers set this variable, and the host program's environment is its own."""
 _SAMPLE_BATCHES = 8
 _F_FOR_A_RULER, _STEPS_FOR_A_RULER = 0.3, 50
 _FAST_VALIDATION_PIXELS = 64e6
@@ -56,7 +58,6 @@ def train_model(
     progress: bool,
 ) -> tuple[bytes, Calibration]:
     """The bytes of the model file, and how it did. A checkpoint in the workspace is resumed."""
-    keep_freed_memory()
     path = workspace.folder / FILE_NAME
     inputs = inputs_fingerprint(dataset, recipe, start)
     if path.exists():
@@ -64,10 +65,14 @@ def train_model(
     else:
         checkpoint = Checkpoint(path, Progress(inputs, Plan.of(dataset, recipe, start)), {})
         origin = start or find_weights(recipe)
-    run, pixels = _Run(dataset, checkpoint, device, origin, progress), workspace.scratch("pixels")
+    run = _Run(dataset, checkpoint, device, origin, start is not None, progress)
+    pixels = workspace.scratch("pixels")
+    has_cache = _TORCH_CACHE in os.environ
     try:
         card, parts = run.fit(pixels)
     finally:
+        if not has_cache:
+            os.environ.pop(_TORCH_CACHE, None)
         shutil.rmtree(pixels, ignore_errors=True)
     draft = Model.from_bytes(pack(card, parts), "The new model")
     calibration = calibrate(draft, dataset, run.recipe, progress=progress)
@@ -80,7 +85,9 @@ class _Run:
     checkpoint: Checkpoint
     device: torch.device
     origin: Model | Path | None
-    """The first weights: a model, or a file of ImageNet weights."""
+    """The first weights: a model, or a file of ImageNet weights. None when resuming."""
+    has_start: bool
+    """Whether the run began from a model."""
     progress: bool
 
     @property
@@ -122,7 +129,7 @@ class _Run:
             Schedule.of(recipe, crops.places.steps_an_epoch, dataset.layout),
             lambda: validate(network.counter(), card, held_out, recipe),
             self.checkpoint,
-            has_start=isinstance(self.origin, Model),
+            has_start=self.has_start,
         ).run(show_progress=self.progress)
 
         # A file's path says where the user keeps things, and models get shared.
@@ -142,7 +149,7 @@ class _Run:
         }
         # A model that has learned little has features that say little.
         is_sound = state.best is not None and state.best["f1"] >= _F_FOR_A_RULER
-        is_sound &= state.step >= _STEPS_FOR_A_RULER or isinstance(self.origin, Model)
+        is_sound &= state.step >= _STEPS_FOR_A_RULER or self.has_start
         ruled = fit_ruler(network.cpu().counter(), training) if is_sound else None
         card = replace(card, training=record, ruler_window=WINDOW if ruled else 0)
         return card, export(network, samples, ruled)
@@ -162,7 +169,7 @@ class _Run:
 
     def _network(self, bands: Sequence[str], sample: torch.Tensor) -> OnKLNet:
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(self.recipe.seed)
+            torch.default_generator.manual_seed(self.recipe.seed)
             network = OnKLNet(self.plan.architecture, len(bands), len(self.dataset.classes))
             if self.recipe.backbone != "fast":
                 network.initialise_gaussian(0.01)
