@@ -11,7 +11,7 @@ from shapely.geometry.base import BaseGeometry
 
 from rscount.errors import LabelError
 from rscount.imagery.files import PathLike
-from rscount.imagery.georeference import LON_LAT, Georeference
+from rscount.imagery.georeference import LON_LAT, Georeference, world_width
 from rscount.imagery.shapes import areas_of
 from rscount.layers import read_layer, split_layer_name
 
@@ -45,7 +45,7 @@ def read_area(aoi: Aoi, rasters: Sequence[Georeference]) -> Area:
             raise LabelError(f"{aoi} has no polygons. Draw the area of interest as polygons.")
         readings = [Area(shape, layer.crs, split_layer_name(aoi)[0])]
     else:
-        readings = [Area(shapely.box(*bounds), crs) for crs in (rasters[0].crs, LON_LAT)]
+        readings = [Area(_box(bounds, crs), crs) for crs in (rasters[0].crs, LON_LAT)]
     for area in readings:
         if any(not area.in_pixels(raster).is_empty for raster in rasters):
             return area
@@ -53,6 +53,16 @@ def read_area(aoi: Aoi, rasters: Sequence[Georeference]) -> Area:
         f"The area of interest ({describe_bounds(readings[0].shape.bounds)}) misses the imagery "
         f"({describe_bounds(rasters[0].outline().bounds)}). Check its coordinates and CRS."
     )
+
+
+def _box(bounds: tuple[float, float, float, float], crs: str | None) -> BaseGeometry:
+    """A box that runs east from `left` over the antimeridian has a smaller `right`."""
+    left, bottom, right, top = bounds
+    width = world_width(crs)
+    # Otherwise left and right were only swapped: the box is the shorter way round.
+    if width is not None and width / 2 < left - right < width:
+        right += width
+    return shapely.box(left, bottom, right, top)
 
 
 def _as_bounds(aoi: Aoi) -> tuple[float, float, float, float] | None:

@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from rscount import limits
 from rscount.errors import LabelError, reason
 from rscount.imagery.files import PathLike, display_name, is_remote
-from rscount.imagery.georeference import LON_LAT, on_earth, same_crs
+from rscount.imagery.georeference import LON_LAT, is_geographic, on_earth, same_crs
+from rscount.imagery.shapes import join_over_antimeridian
 from rscount.vector_files import offline, path_to_read
 
 if TYPE_CHECKING:
@@ -170,7 +171,10 @@ class _Reader:
         table = self._stream.schema.empty_table() if batch is None else pa.table(batch)
         first = self._rows_read or 0
         self._rows_read = first + len(table)
-        geometries = _repaired(self._shapes(table[self._column].to_numpy(), first))
+        geometries = self._shapes(table[self._column].to_numpy(), first)
+        if is_geographic(self._crs) and (joined := join_over_antimeridian(geometries)):
+            log.info("%d shapes of %s are read as crossing the antimeridian.", joined, self._path)
+        geometries = _repaired(geometries)
         # GDAL calls any GeoJSON without a CRS longitude and latitude, even one in metres.
         reach = np.abs(shapely.total_bounds(geometries)) if len(geometries) else np.zeros(4)
         if (reach > (360, 90, 360, 90)).any() and same_crs(self._crs, LON_LAT):

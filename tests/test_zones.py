@@ -141,7 +141,7 @@ def test_the_density_sums_to_the_count_in_the_right_cells(tmp_path, count, scene
 def test_a_row_with_no_position_is_not_dropped_in_silence():
     zone_layer((0, 0, 9, 9)).to_file("zones.gpkg")
     Path("points.csv").write_text("longitude,latitude\n15,59.98\n15°,n/a\n", "utf-8")
-    assert_refused(run("summarize", "points.csv", "--zones", "zones.gpkg"), "Row 2")
+    assert_refused(run("summarize", "points.csv", "--zones", "zones.gpkg"), "line 3")
 
 
 def test_classes_typed_by_hand_join_the_models():

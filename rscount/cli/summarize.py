@@ -29,6 +29,11 @@ from rscount.wording import describe_counts
 )
 @options.counted_aoi
 @options.gsd
+@click.option(
+    "--overlap",
+    type=click.Choice(["merge", "keep"]),
+    help="How scenes of the same ground were counted, if the points do not record it.",
+)
 @options.overwrite
 @options.reporting
 def summarize(as_json: bool, progress: bool, **arguments: Any) -> None:

@@ -2,93 +2,95 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from typing import Literal
 
 import numpy as np
-import shapely
-from shapely.geometry.base import BaseGeometry
 
+from rscount import limits
+from rscount.aoi import Area
 from rscount.counting.decoding import FOUND, Found
 from rscount.counting.merging import RADIUS, first_sighting, merge
 from rscount.counting.spool import Spool
-from rscount.errors import SceneError, SettingError
-from rscount.imagery.ground import Ground, common_crs
-from rscount.imagery.pixels import Floats
-from rscount.imagery.shapes import carry_points, carry_shape, contacts
+from rscount.imagery.ground import Ground, check_overlap_setting, common_crs
+from rscount.imagery.ground import Overlap as Overlap
+from rscount.imagery.pixels import Floats, Mask
+from rscount.imagery.scene_ground import SceneGround, carry, extent_in
+from rscount.imagery.shapes import contacts
 from rscount.imagery.view import View
-
-Overlap = Literal["merge", "keep"]
-_MOSTLY = 0.6
 
 
 class Mosaic:
     """Where scenes overlap, the one named first counts the ground."""
 
     def __init__(self, views: Sequence[View], overlap: Overlap | None) -> None:
-        if overlap not in (None, "merge", "keep"):
-            raise SettingError(f"The overlap must be merge or keep, not {overlap!r}.")
-        self.views = views
-        self._rasters = [view.scene.georeference for view in views]
+        self.views, self._overlap = views, overlap
         self.crs = common_crs([view.scene for view in views])
+        touching = [] if overlap == "keep" else contacts([v.scene.georeference for v in views])
+        check_overlap_setting(overlap, [view.scene for view in views], touching)
         self._earlier: dict[int, list[int]] = defaultdict(list)
-        self._has_later: set[int] = set()
-        for earlier, later, share in [] if overlap == "keep" else contacts(self._rasters):
-            if overlap is None and share > _MOSTLY:
-                raise SceneError(
-                    f"{views[earlier].scene.name} and {views[later].scene.name} cover mostly the "
-                    f"same ground ({share:.0%}). Pass --overlap keep to count each in full, as for "
-                    "two dates, or --overlap merge to count that ground once."
-                )
+        self._neighbours: dict[int, list[int]] = defaultdict(list)
+        for earlier, later, _ in touching:
             self._earlier[later].append(earlier)
-            self._has_later.add(earlier)
-        self._rim_points: dict[int, Floats] = {}
-        self._surveyed = lru_cache(maxsize=256)(Spool.surveyed)
+            self._neighbours[later].append(earlier)
+            self._neighbours[earlier].append(later)
+        self._border_points: dict[int, Floats] = {}
 
-    def ground(self, spool: Spool) -> Ground:
-        surveyed = [self._surveyed(spool, scene) for scene in range(len(self.views))]
-        return Ground.of_parts(self.views, surveyed)
+    def ground(self, spool: Spool, area: Area | None) -> Ground:
+        parts = []
+        for scene, view in enumerate(self.views):
+            region = area.in_pixels(view.scene.georeference) if area else None
+            parts.append(SceneGround(view, spool.surveyed(scene), view.shape_from_scene(region)))
+        return Ground(parts, self._overlap)
 
     def settle(self, spool: Spool, scene: int) -> tuple[Iterator[Found], float | None]:
         """A scene's final points and square metres. Take the scenes, and their points, in order."""
-        view, points = self.views[scene], merge(spool.passes(scene))
-        area = spool.square_metres(scene) if self._rasters[scene].pixel_size else None
-        if scene not in self._earlier and scene not in self._has_later:
+        points = merge(spool.passes(scene))
+        has_size = self.views[scene].scene.georeference.pixel_size is not None
+        area = spool.square_metres(scene) if has_size else None
+        if scene not in self._neighbours:
             return points, area
+        earlier = [self._surveyed(spool, other) for other in self._earlier[scene]]
         surveyed = self._surveyed(spool, scene)
-        taken = shapely.union_all([self._ground_of(spool, i, scene) for i in self._earlier[scene]])
-        twice = surveyed & taken
-        if area is not None and twice.area:
-            centre = twice.centroid
-            area = max(0.0, area - (view.ground_area(twice.area, (centre.x, centre.y)) or 0))
-        return self._new_points(scene, points, taken, (surveyed - taken).buffer(-RADIUS)), area
+        new = surveyed.without(earlier)
+        if has_size and new.blocks != surveyed.blocks:
+            area = new.square_metres()
+        return self._new_points(scene, points, earlier), area
 
-    def _ground_of(self, spool: Spool, other: int, scene: int) -> BaseGeometry:
-        theirs = shapely.transform(self._surveyed(spool, other), self.views[other].to_scene)
-        ours = carry_shape(theirs, self._rasters[other], self._rasters[scene])
-        return shapely.make_valid(shapely.transform(ours, self.views[scene].from_scene))
+    def _surveyed(self, spool: Spool, scene: int) -> SceneGround:
+        return SceneGround(self.views[scene], spool.surveyed(scene))
 
     def _new_points(
-        self, scene: int, points: Iterator[Found], taken: BaseGeometry, interior: BaseGeometry
+        self, scene: int, points: Iterator[Found], earlier: Sequence[SceneGround]
     ) -> Iterator[Found]:
-        view, raster = self.views[scene], self._rasters[scene]
-        shapely.prepare([taken, interior])
+        view = self.views[scene]
+        extents = np.array([extent_in(self.views[i], view) for i in self._neighbours[scene]])
+        low, high = extents[:, None, :2] - RADIUS, extents[:, None, 2:] + RADIUS
         held = [np.empty(0, FOUND)]
         for found in points:
-            new = found[~shapely.contains_xy(taken, found["xy"])]
-            inner = shapely.contains_xy(interior, new["xy"])
-            yield new[inner]
-            held.append(new[~inner])
-        rim = np.concatenate(held)
+            is_shared = ((found["xy"] >= low) & (found["xy"] <= high)).all(2).any(0)
+            yield found[~is_shared]
+            shared = found[is_shared]
+            for other in earlier:
+                shared = shared[~other.holds(carry(shared["xy"], view, other.view))]
+            held.append(shared)
+        ours = np.concatenate(held)
 
         # An object on the border between two scenes is found from both sides.
-        theirs = [
-            view.from_scene(carry_points(self._rim_points[i], self._rasters[i], raster))
-            for i in self._earlier[scene]
-        ]
-        xy = np.vstack([*theirs, rim["xy"]])
+        seen = [carry(self._border_points[i], self.views[i], view) for i in self._earlier[scene]]
+        theirs = np.vstack([np.empty((0, 2)), *seen])
+        xy = np.vstack([theirs[_may_be_near(theirs, ours["xy"])], ours["xy"]])
         index = np.arange(len(xy))
-        is_ours = index >= len(xy) - len(rim)
-        rim = rim[(first_sighting(xy, is_ours.astype(np.int64)) == index)[is_ours]]
-        self._rim_points[scene] = view.to_scene(rim["xy"])
-        yield rim
+        is_ours = index >= len(xy) - len(ours)
+        ours = ours[(first_sighting(xy, is_ours.astype(np.int64)) == index)[is_ours]]
+        self._border_points[scene] = ours["xy"]
+        yield ours
+
+
+def _may_be_near(xy: Floats, others: Floats) -> Mask:
+    """A quick sieve that passes every point within the merging distance of one of `others`."""
+
+    def cells(points: Floats) -> Floats:
+        col, row = (points // (2 * RADIUS)).T
+        return np.asarray(col * limits.SCENE_SIDE + row)
+
+    corners = RADIUS * np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])
+    return np.isin(cells(xy), [cells(others + corner) for corner in corners])

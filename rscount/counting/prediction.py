@@ -60,7 +60,9 @@ def predict(
     The options are those of `rscount predict`; an `output` of "-" is GeoJSON on stdout.
     """
     started = time.perf_counter()
-    products = Products(output, zones, zones_out, density, report, overwrite=overwrite)
+    products = Products(
+        output, zones, zones_out, density, report, overwrite=overwrite, resume=resume
+    )
     if resume and products.points is None:
         raise SettingError("--resume needs the output file of the run that stopped: add -o.")
     loaded, threads = load_model(model), threads or available_cores()
@@ -71,7 +73,7 @@ def predict(
         mosaic = Mosaic(views, overlap)
         area = None if aoi is None else read_area(aoi, [v.scene.georeference for v in views])
         inputs = [file for view in views for file in view.scene.files]
-        products.check(views, [*inputs, loaded.path, area.file if area else None])
+        products.check(views, [*inputs, loaded.path, area.file if area else None], area, overlap)
         runner = choose_runner(engine, loaded, device, scheduler)
         run = fingerprint(
             rscount.__version__,  # Another release may lay its blocks out differently.
@@ -84,7 +86,7 @@ def predict(
                 with closing(Spool(workspace.folder / "blocks.sqlite", run)) as spool:
                     _count_blocks(engine, runner, views, area, spool, progress)
                     table, counts = tally_scenes(mosaic, spool, loaded)
-                    ground = mosaic.ground(spool) if products.need_ground else None
+                    ground = mosaic.ground(spool, area) if products.need_ground else None
                 if table.count > _MANY_POINTS and scheduler is None:
                     del runner
                     _free_the_network()

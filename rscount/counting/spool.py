@@ -1,19 +1,16 @@
 """Finished blocks on disk, so that memory stays flat and a stopped run can go on."""
 
 import sqlite3
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import shapely
-from shapely.geometry.base import BaseGeometry
 
 from rscount.counting.decoding import FOUND, Found
 from rscount.counting.engine import BlockResult
 from rscount.errors import SettingError
-from rscount.imagery.pixels import Mask, Rect
-from rscount.imagery.shapes import polygonise
+from rscount.imagery.pixels import Rect
+from rscount.imagery.scene_ground import GroundBlock
 
 _SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE;
@@ -47,8 +44,7 @@ class Spool:
         self._db.close()
 
     def add(self, scene: int, result: BlockResult, square_metres: float | None) -> None:
-        mask = result.ground
-        ground = None if mask is None else zlib.compress(np.packbits(mask).tobytes(), 1)
+        ground = GroundBlock.of(result.own, result.ground).packed
         row = (scene, result.number, *result.own, square_metres, ground, result.found.tobytes())
         self._db.execute("INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
@@ -62,18 +58,10 @@ class Spool:
     def square_metres(self, scene: int) -> float:
         return float(sum(area or 0 for (area,) in self._select("square_metres", scene)))
 
-    def surveyed(self, scene: int) -> BaseGeometry:
+    def surveyed(self, scene: int) -> list[GroundBlock]:
         """The ground that was counted, in the pixels that the model saw."""
-        shapes = []
-        for *edges, packed in self._select("x0, y0, x1, y1, ground", scene):
-            own = Rect(*edges)
-            mask: Mask | None = None
-            if packed is not None:
-                bits = np.frombuffer(zlib.decompress(packed), np.uint8)
-                mask = np.unpackbits(bits, count=own.width * own.height).view(bool)
-                mask = mask.reshape(own.height, own.width)
-            shapes.append(polygonise(mask, own))
-        return shapely.union_all(shapes).simplify(0.75)
+        rows = self._select("x0, y0, x1, y1, ground", scene)
+        return [GroundBlock(Rect(*edges), packed) for *edges, packed in rows]
 
     def _select(self, columns: str, scene: int) -> sqlite3.Cursor:
         query = f"SELECT {columns} FROM blocks WHERE scene = ? ORDER BY number"

@@ -7,13 +7,20 @@ import numpy as np
 import pyproj
 import rasterio.transform
 import shapely
+from numpy.typing import NDArray
 from rasterio.io import DatasetReader
 from shapely.geometry.base import BaseGeometry
 
+from rscount.errors import SceneError
 from rscount.imagery.pixels import Floats
+
+Shapes = NDArray[Any]
+"""An array of geometries."""
 
 LON_LAT = "EPSG:4326"
 _WGS84 = pyproj.Geod(ellps="WGS84")
+_PIECES = 64
+"""A straight edge bends in another CRS, so one as long as the raster is cut into this many."""
 
 
 def reproject(xy: Floats, source: str | None, target: str | None) -> Floats:
@@ -27,7 +34,14 @@ def reproject(xy: Floats, source: str | None, target: str | None) -> Floats:
 
 @lru_cache(maxsize=256)
 def _transformer(source: str, target: str) -> pyproj.Transformer:
-    return pyproj.Transformer.from_crs(_parse(source), _parse(target), always_xy=True)
+    try:
+        return pyproj.Transformer.from_crs(_parse(source), _parse(target), always_xy=True)
+    except pyproj.exceptions.ProjError as error:
+        raise SceneError(
+            f'The CRS "{_parse(source).name}" cannot be turned into "{_parse(target).name}". '
+            "If it is not of the Earth, remove it from the file and pass --gsd; otherwise assign "
+            "the right CRS."
+        ) from error
 
 
 @lru_cache(maxsize=256)
@@ -45,6 +59,49 @@ def on_earth(crs: str | None) -> str | None:
 @lru_cache(maxsize=256)
 def same_crs(a: str | None, b: str | None) -> bool:
     return a == b or bool(a and b and _parse(a).equals(_parse(b), ignore_axis_order=True))
+
+
+def is_geographic(crs: str | None) -> bool:
+    return crs is not None and _parse(crs).is_geographic
+
+
+@lru_cache(maxsize=256)
+def world_width(crs: str | None) -> float | None:
+    """The step in x that goes once round the Earth, where meridians are drawn parallel.
+
+    Longitude and Mercator name each place many times, this far apart. Other CRSs give None.
+    """
+    if crs is None:
+        return None
+    parsed = _parse(crs)
+    if parsed.is_geographic:
+        return round(2 * np.pi / parsed.axis_info[0].unit_conversion_factor, 6)
+    project = pyproj.Transformer.from_crs(parsed.geodetic_crs, parsed, always_xy=True).transform
+    quarters = [-135, -45, 45, 135]
+    at_equator, further_north = (project(quarters, [latitude] * 4)[0] for latitude in (0, 45))
+    if not (np.isfinite(at_equator).all() and np.allclose(at_equator, further_north)):
+        return None
+    return 4 * float(np.median(np.abs(np.diff(at_equator))))
+
+
+def wrapped(xy: Floats, about: float, crs: str | None) -> Floats:
+    """The same places, each given the x that is nearest to `about`."""
+    width = world_width(crs)
+    if width is None:
+        return xy
+    with np.errstate(invalid="ignore"):  # A point that a CRS cannot hold is infinite.
+        turns = np.round((xy[:, 0] - about) / width)
+        return np.column_stack([xy[:, 0] - width * turns, xy[:, 1]])
+
+
+def ground_steps(starts: Floats, ends: Floats, crs: str | None) -> Floats:
+    """Metres east and north from each start to its end; map units where there is no CRS."""
+    if crs is None:
+        return ends - starts
+    (lon0, lat0), (lon1, lat1) = (reproject(xy, crs, LON_LAT).T.tolist() for xy in (starts, ends))
+    azimuth, _, metres = np.array(_WGS84.inv(lon0, lat0, lon1, lat1))
+    angle = np.radians(azimuth)
+    return np.column_stack([metres * np.sin(angle), metres * np.cos(angle)])
 
 
 class Georeference:
@@ -88,19 +145,14 @@ class Georeference:
                 cols, rows = pixels.T
                 xy = np.column_stack(transformer.xy(rows, cols, self._height, offset="ul"))
         xy = reproject(xy, self.crs, crs)
-        if crs == LON_LAT and self.crs:
-            xy[:, 0] -= 360 * np.round(xy[:, 0] / 360)
-        return xy
+        return wrapped(xy, 0, LON_LAT) if crs == LON_LAT and self.crs else xy
 
     def to_pixels(self, xy: Floats, crs: str | None = None) -> Floats:
         """Pixel coordinates of map coordinates in the raster's CRS, or in `crs`."""
         if self.kind == "none":  # QGIS counts rows down from zero, other tools up.
             return np.column_stack([xy[:, 0], np.abs(xy[:, 1])])
-        xy = reproject(xy, crs, self.crs)
+        xy = wrapped(reproject(xy, crs, self.crs), self._centre_x, self.crs)
         with np.errstate(invalid="ignore"):  # A point that a CRS cannot hold is infinite.
-            if self.crs and _parse(self.crs).is_geographic:
-                turns = np.round((xy[:, 0] - self._centre_x) / 360)
-                xy = np.column_stack([xy[:, 0] - 360 * turns, xy[:, 1]])
             if self._control is None or not len(xy):
                 return _apply(self._backward, xy)
         with self._control_transformer() as transformer:
@@ -114,16 +166,18 @@ class Georeference:
 
     @cached_property
     def _centre_x(self) -> float:
-        return float(self.to_map(np.array([[self.width / 2, self.height / 2]]))[0, 0])
+        return self.centre_x()
+
+    def centre_x(self, crs: str | None = None) -> float:
+        """The x of the raster's centre in its own CRS, or in `crs`."""
+        return float(self.to_map(np.array([[self.width / 2, self.height / 2]]), crs)[0, 0])
 
     def _ground_steps(self, col: float, row: float) -> Floats | None:
         """Metres east and north of a step of one column (first row) and of one row."""
         pixels = np.array([[col, row], [col + 1, row], [col, row + 1]])
         if self.crs:
-            lon, lat = self.to_map(pixels, LON_LAT).T
-            azimuth, _, metres = _WGS84.inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])
-            angle = np.radians(azimuth)
-            return np.column_stack([metres * np.sin(angle), metres * np.cos(angle)])
+            lon_lat = self.to_map(pixels, LON_LAT)
+            return ground_steps(lon_lat[[0, 0]], lon_lat[1:], LON_LAT)
         if self._metres_a_unit:
             xy = self.to_map(pixels)
             return np.asarray((xy[1:] - xy[0]) * self._metres_a_unit)
@@ -152,21 +206,68 @@ class Georeference:
     def outline(self, crs: str | None = None) -> BaseGeometry:
         return self.shape_to_map(shapely.box(0, 0, self.width, self.height), crs)
 
-    def shape_to_map(self, shape: BaseGeometry, crs: str | None = None) -> BaseGeometry:
+    def shape_to_map(
+        self, shape: BaseGeometry, crs: str | None = None, about: float | None = None
+    ) -> BaseGeometry:
+        """A shape in this raster's pixels, in its CRS or in `crs`.
+
+        With `about`, an x near the raster, the shape stays in one piece over the antimeridian.
+        """
         dense = shapely.segmentize(shape, max(self.width, self.height) / 16)
-        return shapely.transform(dense, lambda pixels: self.to_map(pixels, crs))
+        on_map = shapely.transform(dense, lambda pixels: self.to_map(pixels, crs))
+        if about is None or self.crs is None:
+            return on_map
+        return shapely.transform(on_map, lambda xy: wrapped(xy, about, crs or self.crs))
+
+    def surroundings(self, crs: str | None = None) -> Shapes:
+        """Boxes around this raster, one for each way in which `crs` may name its ground."""
+        if self.kind == "none":
+            around = shapely.box(-self.width, -2 * self.height, 2 * self.width, 2 * self.height)
+            return np.array([around])
+        frame = shapely.box(0, 0, self.width, self.height)
+        left, bottom, right, top = self.shape_to_map(frame, crs, self.centre_x(crs)).bounds
+        reach = max(right - left, top - bottom) / 4
+        if not np.isfinite(reach):
+            return np.empty(0, object)
+        width = world_width(crs or self.crs) if self.crs else None
+        shifts = [-width, 0, width] if width else [0]
+        left, bottom, right, top = left - reach, bottom - reach, right + reach, top + reach
+        return np.array([shapely.box(left + shift, bottom, right + shift, top) for shift in shifts])
 
     def shape_to_pixels(self, shape: BaseGeometry, crs: str | None = None) -> BaseGeometry:
         """The part of a shape on or near this raster, in its pixels."""
-        if self.kind != "none":
-            # Far-off vertices may not exist in this raster's CRS.
-            left, top, right, bottom = self.outline(crs).bounds
-            reach = max(right - left, bottom - top)
-            if not np.isfinite(reach):
-                return shapely.Polygon()
-            nearby = shapely.box(left - reach, top - reach, right + reach, bottom + reach)
-            shape = shapely.segmentize(shape & nearby, reach / 16)
-        return shapely.make_valid(shapely.transform(shape, lambda xy: self.to_pixels(xy, crs)))
+        in_pixels: BaseGeometry = self.shapes_to_pixels(np.array([shape]), crs)[0]
+        return in_pixels
+
+    def shapes_to_pixels(
+        self, shapes: Shapes, crs: str | None = None, surroundings: Shapes | None = None
+    ) -> Shapes:
+        """As `shape_to_pixels`, for many. Pass the `surroundings` if they are at hand."""
+        if self.kind != "none":  # Far-off vertices may not exist in this raster's CRS.
+            boxes = self.surroundings(crs) if surroundings is None else surroundings
+            boxes = boxes[shapely.intersects(boxes, shapely.box(*shapely.total_bounds(shapes)))]
+            if not len(boxes):
+                return np.full(len(shapes), shapely.Polygon(), object)
+            longest = boxes[0].length / 4 / _PIECES
+            shapes = clipped(shapes, shapely.union_all(boxes))
+            if (crs is not None and crs != self.crs) or self.kind != "transform":
+                shapes = shapely.segmentize(shapes, longest)
+        in_pixels = shapely.transform(shapes, lambda xy: self.to_pixels(xy, crs))
+        # Parts from both sides of the antimeridian now touch, and "structure" joins them.
+        broken = ~shapely.is_valid(in_pixels)
+        in_pixels[broken] = shapely.make_valid(in_pixels[broken], method="structure")
+        return in_pixels
+
+
+def clipped(shapes: Shapes, window: BaseGeometry) -> Shapes:
+    """Each shape's part in `window`. Only those that cross its edge cost an overlay."""
+    shapely.prepare(window)
+    parts = shapes.copy()
+    is_around = shapely.contains(shapes, window)
+    crosses = ~is_around & ~shapely.covers(window, shapes)
+    parts[is_around] = window
+    parts[crosses] = shapely.intersection(shapes[crosses], window)
+    return parts
 
 
 def _apply(affine: Floats, xy: Floats) -> Floats:

@@ -6,17 +6,43 @@ from typing import NamedTuple
 import numpy as np
 import rasterio.features
 import shapely
+from numpy.typing import NDArray
 from rasterio import Affine
 from shapely.geometry.base import BaseGeometry
 
-from rscount.imagery.georeference import LON_LAT, Georeference, same_crs
+from rscount.imagery.georeference import LON_LAT, Georeference, Shapes, same_crs, wrapped
 from rscount.imagery.pixels import Floats, Mask, Rect
+
+_NEAR_ANTIMERIDIAN = 10
+"""Degrees. Nobody means a band round the Earth that has all its vertices so near to it."""
+_MOST_CORNERS = 512
+"""Of the outline of one block: enough for a shore, and quick to overlay in a thousand blocks."""
+_LONGEST_EDGE = 4
+"""Pixels. A mask is looked up once for each edge in a row, so a longer one would skip pixels."""
+_SPECK = 64
+"""Pixels of nodata in a hole so small that an object can stand over it."""
 
 
 def areas_of(shape: BaseGeometry) -> shapely.MultiPolygon:
     """`shape` without the lines and points that intersections leave behind."""
     parts = shapely.get_parts(shapely.get_parts(shape))
     return shapely.MultiPolygon([part for part in parts if isinstance(part, shapely.Polygon)])
+
+
+def join_over_antimeridian(shapes: Shapes) -> int:
+    """Mend in place the shapes, in degrees, whose longitudes jump from 179 to -179.
+
+    Reprojection leaves them so, and as drawn they are thin bands round the Earth. Returns how many.
+    """
+    left, bottom, right, top = shapely.bounds(shapes).T
+    is_band = (right - left > 360 - 2 * _NEAR_ANTIMERIDIAN) & (top - bottom < _NEAR_ANTIMERIDIAN)
+    joined = 0
+    for index in np.flatnonzero(is_band & (left > -180) & (right < 180)):
+        longitudes = shapely.get_coordinates(shapes[index])[:, 0]
+        if (np.abs(longitudes) > 180 - _NEAR_ANTIMERIDIAN).all():
+            shapes[index] = shapely.transform(shapes[index], lambda xy: wrapped(xy, 180, LON_LAT))
+            joined += 1
+    return joined
 
 
 def rasterise(shape: BaseGeometry, rect: Rect) -> Mask:
@@ -31,13 +57,88 @@ def rasterise(shape: BaseGeometry, rect: Rect) -> Mask:
     return np.asarray(burnt.view(bool))
 
 
-def polygonise(mask: Mask | None, rect: Rect) -> BaseGeometry:
-    """The outline of a mask that covers `rect`; None stands for all of it."""
-    if mask is None:
-        return shapely.box(*rect)
-    shapes = rasterio.features.shapes(mask.view(np.uint8), mask, transform=Affine.translation(1, 1))
-    outline = areas_of(shapely.GeometryCollection([shapely.geometry.shape(s) for s, _ in shapes]))
-    return shapely.make_valid(shapely.transform(outline, lambda xy: xy + rect[:2] - 1))
+def outline_of(mask: Mask, rect: Rect) -> BaseGeometry:
+    """A light polygon that holds all of a mask, which covers `rect`.
+
+    It is exact for a mask with few corners. A ragged one is drawn in coarser cells, since an
+    outline of every pixel takes far longer to trace and to overlay than the count does.
+    """
+    cell = 1
+    while np.count_nonzero(corners := _corners(mask)) > _MOST_CORNERS:
+        mask, cell = _halved(mask), cell * 2
+    # Rows and columns between two corners are all alike, so one of each is traced.
+    ys, xs = np.flatnonzero(corners.any(1)), np.flatnonzero(corners.any(0))
+    if not len(xs):
+        return shapely.Polygon()
+    squeezed = np.ascontiguousarray(mask[np.ix_(ys[:-1], xs[:-1])])
+    xs = np.minimum(rect.left + xs * cell, rect.right)
+    ys = np.minimum(rect.top + ys * cell, rect.bottom)
+
+    def ring(vertices: Sequence[tuple[float, float]]) -> shapely.LinearRing:
+        cols, rows = np.array(vertices, int).T - 1
+        return shapely.LinearRing(np.column_stack([xs[cols], ys[rows]]))
+
+    polygons = []
+    off_origin = Affine.translation(1, 1)  # As in `rasterise`.
+    for traced, _ in rasterio.features.shapes(squeezed.view(np.uint8), squeezed, 4, off_origin):
+        shell, *holes = map(ring, traced["coordinates"])
+        gaps = [hole for hole in holes if shapely.Polygon(hole).area > _SPECK]
+        polygons.append(shapely.Polygon(shell, gaps))
+    return shapely.make_valid(shapely.MultiPolygon(polygons), method="structure")
+
+
+def _corners(mask: Mask) -> Mask:
+    """The points between pixels at which the mask's outline turns."""
+    framed = np.pad(mask, 1)
+    edges = framed[1:] != framed[:-1]
+    turns: Mask = edges[:, 1:] != edges[:, :-1]
+    # Pixels that touch only diagonally make two corners that cancel above.
+    crossings: Mask = edges[:, 1:] & edges[:, :-1] & (framed[1:, 1:] != framed[1:, :-1])
+    return turns | crossings
+
+
+def _halved(mask: Mask) -> Mask:
+    """Cells of two by two, set where any of the four is."""
+    even = np.pad(mask, [(0, side % 2) for side in mask.shape])
+    rows = even[::2] | even[1::2]
+    return np.asarray(rows[:, ::2] | rows[:, 1::2])
+
+
+def pixels_inside(mask: Mask, rect: Rect, shapes: Shapes) -> Floats:
+    """The area of the mask, which covers `rect`, in each of some polygons that lie within `rect`.
+
+    In each row, an edge that enters a polygon subtracts the set pixels to its left, and one that
+    leaves adds them. So the cost follows the polygons' edges, however ragged the mask is.
+    """
+    starts, ends, owners = _edges(shapely.segmentize(shapes, _LONGEST_EDGE))
+    (x0, y0), (x1, y1) = (starts - rect[:2]).T, (ends - rect[:2]).T
+    upper, lower = np.minimum(y0, y1).clip(0), np.maximum(y0, y1).clip(None, rect.height)
+    first_row = upper.astype(int)
+    rows_crossed = np.where(lower > upper, np.ceil(lower).astype(int) - first_row, 0)
+
+    # Cut each edge into one piece for each row.
+    edge = np.repeat(np.arange(len(owners)), rows_crossed)
+    first_piece = np.cumsum(rows_crossed) - rows_crossed
+    row = first_row[edge] + np.arange(len(edge)) - first_piece[edge]
+    top, bottom = np.maximum(row, upper[edge]), np.minimum(row + 1, lower[edge])
+    along = ((top + bottom) / 2 - y0[edge]) / (y1 - y0)[edge]
+    x = (x0[edge] + along * (x1 - x0)[edge]).clip(0, rect.width)
+
+    col = np.minimum(x.astype(int), rect.width - 1)
+    up_to = np.cumsum(mask, axis=1, dtype=np.int32)
+    to_the_left = up_to[row, col] - mask[row, col] * (col + 1 - x)
+    signed = to_the_left * (bottom - top) * np.sign(y1 - y0)[edge]
+    return np.bincount(owners[edge], signed, len(shapes)).astype(float).clip(0)
+
+
+def _edges(shapes: Shapes) -> tuple[Floats, Floats, NDArray[np.intp]]:
+    """The start, end and shape of each edge. Outer rings turn one way, and holes the other."""
+    members, shape_of = shapely.get_parts(shapes, return_index=True)
+    polygons, member_of = shapely.get_parts(members, return_index=True)
+    rings, polygon_of = shapely.get_rings(shapely.orient_polygons(polygons), return_index=True)
+    xy, ring_of = shapely.get_coordinates(rings, return_index=True)
+    starts = np.flatnonzero(ring_of[1:] == ring_of[:-1])
+    return xy[starts], xy[starts + 1], shape_of[member_of[polygon_of[ring_of[starts]]]]
 
 
 def carry_points(pixels: Floats, source: Georeference, target: Georeference) -> Floats:
@@ -67,13 +168,9 @@ def contacts(rasters: Sequence[Georeference]) -> list[Contact]:
     if len(placed) < 2:
         return []
     crs = None if all(same_crs(rasters[i].crs, rasters[placed[0]].crs) for i in placed) else LON_LAT
-    outlines = np.array([rasters[i].outline(crs) for i in placed])
-    if crs:  # Keep scenes on the antimeridian in one piece.
-        middle = shapely.get_coordinates(outlines[0])[0, 0]
-        outlines = shapely.transform(
-            outlines, lambda xy: xy - np.round((xy - middle) / 360) * (360, 0)
-        )
-    outlines = shapely.make_valid(outlines)
+    about = rasters[placed[0]].centre_x(crs)
+    frames = {i: shapely.box(0, 0, rasters[i].width, rasters[i].height) for i in placed}
+    outlines = shapely.make_valid([rasters[i].shape_to_map(frames[i], crs, about) for i in placed])
     areas = shapely.area(outlines)
     pixel = np.sqrt(areas / [rasters[i].width * rasters[i].height for i in placed])
     a, b = shapely.STRtree(outlines).query(outlines, "dwithin", pixel)

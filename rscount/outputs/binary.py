@@ -12,40 +12,52 @@ from rscount.outputs.gdal_layers import carry_over_layers, layer_name, write_lay
 from rscount.outputs.points import PointTable, Records
 from rscount.outputs.styles import points_style
 from rscount.outputs.styling import embed_style
+from rscount.outputs.survey_record import KEY
 
 _WKB_POINT = np.dtype([("order", "u1"), ("type", "<u4"), ("xy", "<f8", 2)])
 _SHAPEFILE_PART_BYTES = 2**31
-_SHAPEFILE_NUMBER_BYTES = 3 * 24 + 1
+_SHAPEFILE_NUMBER_BYTES = 24
+_SHAPEFILE_TEXT_BYTES = 254
 
 
 def write_binary(table: PointTable, staged: Path, output: Path) -> None:
     """A GeoPackage's layer is named for the file, and an earlier file's other layers are kept."""
-    ending, names = output.suffix.lower(), {"class": table.classes, "scene": table.scenes}
-    widths = dict.fromkeys(names, 0)
-    if ending == ".shp":
-        widths = {k: min(254, max(len(n.encode()) for n in own)) for k, own in names.items()}
-        if table.count * (sum(widths.values()) + _SHAPEFILE_NUMBER_BYTES) >= _SHAPEFILE_PART_BYTES:
-            raise OutputError(
-                f"{table.count:,} points do not fit a Shapefile's 2 GB. Write a .gpkg."
-            )
+    ending = output.suffix.lower()
+    widths = _shapefile_widths(table) if ending == ".shp" else dict.fromkeys(table.texts, 0)
     fields: list[Any] = [
         pa.field(name, pa.string(), metadata={"GDAL:OGR:width": str(widths[name])})
-        if name in names
+        if digits is None
         else pa.field(name, pa.float64())
-        for name in ("class", "score", "scene", "col", "row")
+        for name, _, digits in table.fields
     ]
     schema = pa.schema([*fields, pa.field("geom", pa.binary())])
-    texts = {field: pa.array(own, pa.string()) for field, own in names.items()}
+    texts = {name: pa.array(own, pa.string()) for name, own in table.texts.items()}
 
     def batch(records: Records) -> pa.RecordBatch:
-        columns: list[Any] = [*table.fields(records, texts).values(), wkb_points(records["xy"])]
-        return pa.record_batch(columns, schema=schema)
+        columns: list[Any] = [
+            own if name in texts else pa.array(own, mask=np.isnan(own))
+            for name, own in table.columns(records, texts).items()
+        ]
+        return pa.record_batch([*columns, wkb_points(records["xy"])], schema=schema)
 
+    options: dict[str, Any] = {"geometry_type": "Point", "crs": table.crs}
+    if table.record is not None and ending != ".shp":
+        options["layer_metadata"] = {KEY: table.record.to_json()}
     carry_over_layers(output, staged)
-    batches = map(batch, table.chunks())
-    write_layer(staged, schema, batches, table.count, geometry_type="Point", crs=table.crs)
+    write_layer(staged, schema, map(batch, table.chunks()), table.count, **options)
     if ending == ".gpkg":
         embed_style(staged, layer_name(staged), points_style(table.classes))
+
+
+def _shapefile_widths(table: PointTable) -> dict[str, int]:
+    """The bytes of each field. Points that would not fit are refused."""
+    widths = {field.name: _SHAPEFILE_NUMBER_BYTES for field in table.fields}
+    for name, texts in table.texts.items():
+        widths[name] = min(_SHAPEFILE_TEXT_BYTES, max(len(text.encode()) for text in texts))
+    row_bytes = sum(widths.values()) + 1  # One marks a deleted row.
+    if table.count * row_bytes >= _SHAPEFILE_PART_BYTES:
+        raise OutputError(f"{table.count:,} points do not fit a Shapefile's 2 GB. Write a .gpkg.")
+    return widths
 
 
 def wkb_points(xy: Floats) -> Any:

@@ -10,6 +10,7 @@ from rasterio import Affine
 from rscount.errors import OutputError
 from rscount.imagery.files import write_geotiff
 from rscount.imagery.ground import Ground
+from rscount.imagery.selection import DENSITY_DESCRIPTION
 from rscount.outputs.points import PointTable
 
 _MODEL_PIXELS = 64
@@ -36,7 +37,7 @@ def write_density(path: Path, points: PointTable, ground: Ground, scale: float) 
 
     counts = np.zeros((down, across), np.uint32)
     for records in points.chunks():
-        cells = (records["xy"] - (left, top)) / (step * (1, -1))
+        cells = (ground.to_map(records["xy"], points.crs) - (left, top)) / (step * (1, -1))
         cols, rows = cells.clip(0, (across - 1, down - 1)).astype(int).T
         np.add.at(counts, (rows, cols), 1)
     transform = Affine(step[0], 0, left, 0, -step[1], top)
@@ -44,7 +45,7 @@ def write_density(path: Path, points: PointTable, ground: Ground, scale: float) 
     if not ground.shape.is_empty:
         how = {"all_touched": True, "invert": True}
         surveyed |= rasterio.features.geometry_mask([ground.shape], counts.shape, transform, **how)
-    meaning = f"Objects in each cell of {side:g} {'m' if size else 'px'}"
+    meaning = f"{DENSITY_DESCRIPTION} of {side:g} {'m' if size else 'px'}"
     write_geotiff(path, counts[None], ground.crs, transform, meaning, surveyed)
 
 

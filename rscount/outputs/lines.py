@@ -16,8 +16,12 @@ Column = Bytes
 _GROUPS = np.array([b"%04d" % number for number in range(10_000)]).view(np.uint32)
 
 
-def decimals(values: Floats, places: int) -> Column:
-    """Each value with that many decimal places."""
+def decimals(values: Floats, places: int, null: bytes = b"") -> Column:
+    """Each value with that many decimal places, and `null` for NaN."""
+    if (is_null := np.isnan(values)).any():
+        numbers = decimals(np.where(is_null, 0, values), places) * ~is_null[:, None]
+        nulls = np.frombuffer(null, np.uint8) * is_null[:, None]
+        return side_by_side([numbers, nulls], len(values))
     units = np.rint(np.abs(values) * 10**places).astype(np.int64)
     width = max(len(str(units.max(initial=0))), places + 1)
     groups, rest = np.empty((len(units), -(-width // 4)), np.uint32), units

@@ -8,19 +8,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
 
-import numpy as np
-
-from rscount.imagery.georeference import LON_LAT, reproject
+from rscount.imagery.georeference import LON_LAT, reproject, wrapped
 from rscount.outputs.lines import Column, choices, decimals, joined
-from rscount.outputs.points import PIXEL_DIGITS, SCORE_DIGITS, PointTable, Records
+from rscount.outputs.points import PointTable
+from rscount.outputs.survey_record import KEY
 
 _COORDINATE_DIGITS = 8
 """A millimetre, in degrees."""
-_FEATURE = (
-    '{"type":"Feature","properties":{"class":$class$,"score":$score$,"scene":$scene$,'
-    '"col":$col$,"row":$row$},"geometry":{"type":"Point","coordinates":[$x$,$y$]}}'
-)
-_CSV_ROW = "$x$,$y$,$class$,$score$,$scene$,$col$,$row$\r\n"
 # Without this member, readers take any GeoJSON for longitude and latitude.
 _UNPLACED = {"type": "name", "properties": {"name": 'LOCAL_CS["Image",UNIT["unknown",1]]'}}
 
@@ -29,19 +23,29 @@ def geojson(table: PointTable) -> Iterator[bytes]:
     """In ASCII, a piece at a time."""
     crs = "" if table.crs else f'"crs":{json.dumps(_UNPLACED)},'
     yield f'{{"type":"FeatureCollection",{crs}"features":['.encode()
-    for number, lines in enumerate(_lines(table, ",\n" + _FEATURE, json.dumps)):
+    for number, lines in enumerate(_lines(table, ",\n" + _feature(table), json.dumps, b"null")):
         yield lines if number else lines[1:]
-    yield b"\n]}\n"
+    # Last, since GDAL streams a file only if its features start near the top.
+    record = "" if table.record is None else f',\n"{KEY}":{table.record.to_json()}\n'
+    yield f"\n]{record}}}\n".encode()
 
 
 def geojson_lines(table: PointTable) -> Iterator[bytes]:
-    return _lines(table, _FEATURE + "\n", json.dumps)
+    return _lines(table, _feature(table) + "\n", json.dumps, b"null")
+
+
+def _feature(table: PointTable) -> str:
+    properties = ",".join(f'"{field.name}":${field.name}$' for field in table.fields)
+    geometry = '{"type":"Point","coordinates":[$x$,$y$]}'
+    return f'{{"type":"Feature","properties":{{{properties}}},"geometry":{geometry}}}'
 
 
 def csv_rows(table: PointTable) -> Iterator[bytes]:
-    position = b"longitude,latitude" if table.crs else b"x,y"
-    yield codecs.BOM_UTF8 + position + b",class,score,scene,col,row\r\n"
-    yield from _lines(table, _CSV_ROW, _csv_cell)
+    position = ["longitude", "latitude"] if table.crs else ["x", "y"]
+    names = [field.name for field in table.fields]
+    yield codecs.BOM_UTF8 + ",".join([*position, *names]).encode() + b"\r\n"
+    row = ",".join(f"${name}$" for name in ["x", "y", *names])
+    yield from _lines(table, row + "\r\n", _csv_cell, b"")
 
 
 def open_csv(path: Path) -> TextIO:
@@ -60,22 +64,24 @@ def _csv_cell(name: str) -> str:
     return row.getvalue().removesuffix("\r\n")
 
 
-def _lines(table: PointTable, template: str, spell: Callable[[str], str]) -> Iterator[bytes]:
-    """`template` for each point, with each `$name$` filled in."""
-    names = {"class": list(map(spell, table.classes)), "scene": list(map(spell, table.scenes))}
+def _lines(
+    table: PointTable, template: str, spell: Callable[[str], str], null: bytes
+) -> Iterator[bytes]:
+    """`template` for each point, with each `$name$` filled in. `spell` quotes a text."""
+    texts = {name: list(map(spell, own)) for name, own in table.texts.items()}
+    words = template.split("$")
     for records in table.chunks():
-        columns = {field: choices(texts, records[field]) for field, texts in names.items()}
-        columns |= _numbers(table, records)
-        words = enumerate(template.split("$"))
-        yield joined([columns[word] if n % 2 else word.encode() for n, word in words], len(records))
-
-
-def _numbers(table: PointTable, records: Records) -> dict[str, Column]:
-    x, y = reproject(records["xy"], table.crs, LON_LAT).T
-    return {
-        "x": decimals(x - 360 * np.round(x / 360) if table.crs else x, _COORDINATE_DIGITS),
-        "y": decimals(y, _COORDINATE_DIGITS),
-        "score": decimals(records["score"].astype(float), SCORE_DIGITS),
-        "col": decimals(records["pixel"][:, 0], PIXEL_DIGITS),
-        "row": decimals(records["pixel"][:, 1], PIXEL_DIGITS),
-    }
+        xy = records["xy"]
+        if table.crs:
+            xy = wrapped(reproject(xy, table.crs, LON_LAT), 0, LON_LAT)
+        columns: dict[str, Column] = {
+            "x": decimals(xy[:, 0], _COORDINATE_DIGITS, null),
+            "y": decimals(xy[:, 1], _COORDINATE_DIGITS, null),
+        }
+        for name, _, digits in table.fields:
+            if digits is None:
+                columns[name] = choices(texts[name], records[name])
+            else:
+                columns[name] = decimals(records[name].astype(float), digits, null)
+        parts = [columns[word] if n % 2 else word.encode() for n, word in enumerate(words)]
+        yield joined(parts, len(records))

@@ -200,15 +200,17 @@ def _behind_link(output: Path) -> Path:
     return output.resolve() if output.is_symlink() else output
 
 
-def claim(outputs: Sequence[Path | None], *, overwrite: bool) -> list[Workspace]:
-    """A workspace for each output of one run."""
+def claim(
+    outputs: Sequence[Path | None], *, overwrite: bool, replaceable: Sequence[Path] = ()
+) -> list[Workspace]:
+    """A workspace for each output of one run. The `replaceable` need no `overwrite`."""
     # On Windows and macOS, and among a Shapefile's parts, case does not tell names apart.
     named = [output for output in outputs if output is not None]
     places = [str(output.resolve()).casefold() for output in named]
     for output, place in zip(named, places, strict=True):
         if places.count(place) > 1:
             raise OutputError(f"Two outputs are both called {output.name}. Rename one.")
-    return [Workspace(output, overwrite=overwrite) for output in outputs]
+    return [Workspace(output, overwrite=overwrite or output in replaceable) for output in outputs]
 
 
 def write_whole(output: Path, write: Callable[[Path], object], *, overwrite: bool) -> None:

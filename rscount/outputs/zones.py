@@ -16,6 +16,8 @@ from rscount.outputs.text import as_text, open_csv
 from rscount.outputs.workspace import write_whole
 from rscount.survey.zones import ZoneCounts, unused_name
 
+_FID_AS_FIELD = {"OGC_FID": "ogc_fid"}
+
 
 def publish_zones(counts: ZoneCounts, output: Path, *, overwrite: bool) -> None:
     if output.suffix.lower() == ".csv":
@@ -36,6 +38,8 @@ def _write_csv(table: pa.Table, path: Path) -> None:
 
 def _write_layer(counts: ZoneCounts, staged: Path, output: Path) -> None:
     table, ending = counts.table, output.suffix.lower()
+    if ending != ".gpkg":  # GDAL would take this field, spelt so, for the features' numbers.
+        table = table.rename_columns([_FID_AS_FIELD.get(name, name) for name in table.column_names])
     shapes = [(shape and areas_of(shape)) or None for shape in counts.layer.geometries]
     geometry, key = (unused_name(name, table.column_names) for name in ("geom", "fid"))
     table = table.append_column(geometry, pa.array(shapely.to_wkb(shapes), pa.binary()))

@@ -11,7 +11,7 @@ from rscount import limits
 from rscount.counting.results import Prediction
 from rscount.imagery.pixels import Floats, Rect, as_rgb
 from rscount.imagery.view import View
-from rscount.outputs.points import PointTable, Records
+from rscount.outputs.points import PointTable, Records, pixels_of
 from rscount.pages.figures import Picture, chart, data_address, picture
 from rscount.pages.rendering import write_page
 from rscount.palette import COLOURS
@@ -63,7 +63,7 @@ def _overview(table: PointTable, index: int, counted: View) -> Picture:
     across, down = np.round(np.divide(view.extent[2:], cell)).astype(int).clip(1).tolist()
     counts = np.zeros((down, across))
     for records in table.chunks():
-        x, y = view.from_scene(records["pixel"][records["scene"] == index]).T
+        x, y = view.from_scene(pixels_of(records[records["scene"] == index])).T
         spans = (0, view.extent.height), (0, view.extent.width)
         counts += np.histogram2d(y, x, counts.shape, spans)[0]
     caption = f"{table.scenes[index]}: from yellow to red, up to {counts.max():,.0f} in a cell"
@@ -81,7 +81,10 @@ def _patches(table: PointTable, views: Sequence[View]) -> Iterator[Picture]:
     """Around random points, and at random places, where a miss would show."""
     rng = np.random.default_rng(0)
     chosen = np.sort(rng.permutation(table.count)[: 2 * _PATCHES // 3])
-    spots = [(int(r["scene"]), r["pixel"], "around a point") for r in _picked(table, chosen)]
+    spots = [
+        (int(point["scene"]), np.array([point["col"], point["row"]]), "around a point")
+        for point in _picked(table, chosen)
+    ]
     areas = np.array([view.scene.width * view.scene.height for view in views], float)
     for index in rng.choice(len(views), _PATCHES - len(spots), p=areas / areas.sum()):
         size = views[index].scene.width, views[index].scene.height
@@ -114,7 +117,7 @@ def _points_in(
 ) -> tuple[Floats, NDArray[np.uint16]]:
     places, classes = [np.empty((0, 2))], [np.empty(0, np.uint16)]
     for records in table.chunks():
-        xy = view.from_scene(records["pixel"])
+        xy = view.from_scene(pixels_of(records))
         inside = (records["scene"] == scene) & ((xy >= rect[:2]) & (xy < rect[2:])).all(1)
         places.append(xy[inside] - rect[:2])
         classes.append(records["class"][inside])

@@ -1,6 +1,5 @@
 """The count, the surveyed area and the density in each polygon of a layer."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,9 +12,10 @@ from numpy.typing import NDArray
 from rscount.aoi import describe_bounds
 from rscount.errors import LabelError
 from rscount.imagery.files import PathLike
-from rscount.imagery.georeference import reproject
+from rscount.imagery.georeference import reproject, wrapped
 from rscount.imagery.ground import Ground
 from rscount.imagery.pixels import Floats
+from rscount.imagery.scene_ground import HAIR
 from rscount.imagery.shapes import areas_of
 from rscount.layers import Layer, read_layer, split_layer_name
 from rscount.outputs.points import PointTable
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 _SLIVER = 1e-6
 """Coverage below this is rounding along a shared edge."""
-_PIECES = 64
-"""Long edges are cut into this many, since they bend in another CRS."""
 
 
 class Polygons:
@@ -59,17 +57,23 @@ class ZoneCounts:
     @cached_property
     def table(self) -> pa.Table:
         """The zones' own fields, then the figures under names that those do not use."""
-        table = self.layer.table
-        for name, column in self.figures.items():
-            table = table.append_column(unused_name(name, table.column_names), column)
-        return table
+        own = self.layer.table
+        names: list[str] = []
+        for name in [*own.column_names, *self.figures]:  # GDAL's names ignore case.
+            is_taken = name.lower() in map(str.lower, names)
+            names.append(unused_name(name, [*names, *own.column_names]) if is_taken else name)
+        return pa.table([*own.columns, *self.figures.values()], names)
 
     def names(self) -> list[str]:
         """For people: each zone's name field, else its first text field, else its number."""
         own = self.layer.table
         texts = [f.name for f in own.schema if pa.types.is_string(f.type)]
         field = min(texts, key=lambda name: "name" not in name.lower(), default=None)
-        values = [None] * len(self.layer.geometries) if field is None else own[field].to_pylist()
+        values = (
+            [None] * len(self.layer.geometries)
+            if field is None
+            else own[own.column_names.index(field)].to_pylist()
+        )
         return [str(value or number) for number, value in enumerate(values, 1)]
 
     def rows(self) -> list[dict[str, Any]]:
@@ -102,18 +106,33 @@ class Zones:
             raise LabelError(f"{source} has no polygons. Give the zones as a polygon layer.")
 
     def check_overlap(self, ground: Ground) -> None:
-        if not self._surveyed(ground)[1].any():
-            raise LabelError(
-                f"The zones ({describe_bounds(shapely.total_bounds(self._shapes).tolist())}) miss "
-                f"the imagery ({describe_bounds(ground.shape.bounds)}). Check their CRS."
-            )
+        """Refuse zones that cannot be placed on the scenes, or that miss them all."""
+        ground.check_one_map("--zones")
+        rasters = [part.view.scene.georeference for part in ground.parts]
+        tree, crs = shapely.STRtree(self._shapes), self._layer.crs
+        for raster in rasters:
+            near = self._shapes[np.unique(tree.query(raster.surroundings(crs))[1])]
+            inner = shapely.box(HAIR, HAIR, raster.width - HAIR, raster.height - HAIR)
+            if len(near) and shapely.intersects(inner, raster.shapes_to_pixels(near, crs)).any():
+                return
+        imagery = shapely.total_bounds([raster.outline(ground.crs) for raster in rasters])
+        raise LabelError(
+            f"The zones ({describe_bounds(shapely.total_bounds(self._shapes).tolist())}) miss "
+            f"the imagery ({describe_bounds(imagery.tolist())}). Check their CRS."
+        )
 
     def count(self, points: PointTable, ground: Ground | None) -> ZoneCounts:
         """Without `ground`, nothing says how much of a zone was surveyed."""
         shape = len(self._shapes), len(points.classes)
         counts, inside, polygons = np.zeros(shape, np.int64), 0, Polygons(self._shapes)
+        left, bottom, right, _ = shapely.total_bounds(self._shapes)
+        middle, crs = (left + right) / 2, points.crs and (self._layer.crs or points.crs)
+        # On a plain image, y is minus the row in QGIS, but other tools draw zones by row.
+        are_by_row = ground is not None and ground.raster.kind == "none" and bottom >= 0
         for records in points.chunks():
-            held, zones = polygons.holding(reproject(records["xy"], points.crs, self._layer.crs))
+            xy = reproject(records["xy"], points.crs, self._layer.crs)
+            xy = xy * (1, -1) if are_by_row else wrapped(xy, middle, crs)
+            held, zones = polygons.holding(xy)
             np.add.at(counts, (zones, records["class"][held]), 1)
             inside += len(np.unique(held))
 
@@ -133,25 +152,7 @@ class Zones:
 
     def _surveyed(self, ground: Ground) -> tuple[Floats, Floats]:
         """Square metres, and the share of each zone."""
-        from_zones, unit = ground.equal_area(self._layer.crs)
-        zones = _projected(self._shapes, from_zones)
-        [survey] = _projected(np.array([ground.shape]), ground.equal_area(ground.crs)[0])
-        shapely.prepare(survey)
-        whole = np.nan_to_num(shapely.area(zones))
-        area = np.where(shapely.contains_properly(survey, zones), whole, 0.0)
-        partly = np.flatnonzero((area == 0) & shapely.intersects(survey, zones))
-        # Cutting the survey to each zone's box first spares overlaying all of a ragged outline.
-        near = [shapely.clip_by_rect(survey, *box) for box in shapely.bounds(zones[partly])]
-        area[partly] = shapely.area(shapely.intersection(shapely.make_valid(near), zones[partly]))
-        coverage = area / np.where(whole > 0, whole, np.inf)
-        is_sliver = (coverage < _SLIVER) & (area < _SLIVER * survey.area)
-        area[is_sliver] = coverage[is_sliver] = 0
-        return area * (unit or np.nan), coverage
-
-
-def _projected(shapes: NDArray[Any], project: Callable[[Floats], Floats]) -> NDArray[Any]:
-    left, bottom, right, top = shapely.total_bounds(shapes)
-    longest = np.nan_to_num(max(right - left, top - bottom), nan=1) / _PIECES
-    moved = shapely.transform(shapely.segmentize(shapes, longest), project)
-    moved[~np.isfinite(shapely.bounds(moved)).all(1) & ~shapely.is_empty(moved)] = None
-    return np.asarray(shapely.make_valid(moved))
+        square_metres, coverage = ground.measure(self._shapes, self._layer.crs)
+        is_sliver = (coverage < _SLIVER) & ~(square_metres > _SLIVER * np.nansum(square_metres))
+        coverage[is_sliver] = 0
+        return square_metres * ~is_sliver, coverage

@@ -16,7 +16,7 @@ from rscount.datasets.types import Objects, Reading
 from rscount.errors import LabelError
 from rscount.imagery.pixels import Floats, Mask, Rect
 from rscount.imagery.scene import Scene
-from rscount.imagery.shapes import areas_of, polygonise
+from rscount.imagery.shapes import areas_of, outline_of
 
 _SAME_PROPORTIONS = 0.02
 """Resizing rounds each side to whole pixels."""
@@ -163,7 +163,7 @@ def mask_outline(mask: Mask, left: int = 0, top: int = 0) -> BaseGeometry:
         return shapely.Polygon()
     painted = np.ascontiguousarray(mask[rows[0] : rows[-1] + 1, cols[0] : cols[-1] + 1])
     left, top = left + int(cols[0]), top + int(rows[0])
-    return polygonise(painted, Rect(left, top, left + painted.shape[1], top + painted.shape[0]))
+    return outline_of(painted, Rect(left, top, left + painted.shape[1], top + painted.shape[0]))
 
 
 def mask_from_runs(runs: list[int], rows: int, cols: int) -> Mask:

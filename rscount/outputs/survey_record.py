@@ -1,0 +1,80 @@
+"""What a count surveyed, kept with its points, so that later densities are of that ground.
+
+A GeoPackage and a FlatGeobuf hold it as layer metadata, and a GeoJSON as a member. The other
+formats have no room for it, so it goes in a file beside them when the scenes alone do not tell it.
+"""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from rscount.errors import LabelError, reason
+from rscount.outputs.workspace import write_whole
+
+KEY = "rscount_survey"
+_HAVE_NO_ROOM = (".csv", ".shp", ".geojsonl")
+_LONGEST_LINE = 2**26
+"""Bytes read at once of a GeoJSON, which may be all on one line."""
+
+
+class SurveyRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    scales: dict[str, float]
+    """How each scene was resized for the model, by the name that its points carry."""
+    aoi: str | None = None
+    """The area of interest as WKT."""
+    aoi_crs: str | None = None
+    overlap: Literal["merge", "keep"] | None = None
+
+    def to_json(self) -> str:
+        """One line of ASCII."""
+        return json.dumps(msgspec.to_builtins(self))
+
+
+def read_record(path: Path, metadata: dict[str, str]) -> SurveyRecord | None:
+    """The record of a point layer, from its file and its GDAL metadata; None if it has none."""
+    text = metadata.get(KEY)
+    if path.suffix.lower() in (".geojson", ".json"):
+        text = _geojson_member(path)
+    elif (beside := _file_beside(path)) is not None and beside.is_file():
+        text = beside.read_text("utf-8", "replace")
+    if text is None:
+        return None
+    try:
+        return msgspec.json.decode(text, type=SurveyRecord)
+    except ValueError as error:
+        raise LabelError(
+            f"The record of what was surveyed for {path} is damaged ({reason(error)}). Export the "
+            "points to a new file, and give the --aoi and --overlap that they were counted with."
+        ) from error
+
+
+def _geojson_member(path: Path) -> str | None:
+    """It has a line of its own, also after GDAL has saved edits to the file."""
+    start = f'"{KEY}":'.encode()
+    with path.open("rb") as file:
+        while line := file.readline(_LONGEST_LINE):
+            if line.startswith(start) and (member := line[len(start) :].rstrip(b", \r\n"))[1:]:
+                return member.decode(errors="replace")
+    return None
+
+
+def place_record_beside(points: Path, record: SurveyRecord) -> None:
+    """For a format with no room for it: write the record, or remove that of earlier points."""
+    beside = _file_beside(points)
+    if beside is None:
+        return
+    is_ours = beside.is_file() and beside.read_bytes().startswith(b'{"scales"')
+    if record.aoi is not None or record.overlap is not None:
+        content = record.to_json().encode()
+        write_whole(beside, lambda staged: staged.write_bytes(content), overwrite=is_ours)
+    elif is_ours:
+        beside.unlink()
+
+
+def _file_beside(points: Path) -> Path | None:
+    """Where the record goes, for a format that has no room for it."""
+    if points.suffix.lower() not in _HAVE_NO_ROOM:
+        return None
+    return points.with_name(points.name + ".survey")
