@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +44,11 @@ def through_jpeg(data: np.ndarray) -> np.ndarray:
     return np.stack(planes)
 
 
+def flat_scene(colour: Sequence[int], noise: float, rng: np.random.Generator) -> np.ndarray:
+    values = rng.normal(np.reshape(colour, (-1, 1, 1)), noise, (len(colour), 300, 300))
+    return values.round().clip(0, 255).astype(np.uint8)
+
+
 def variants() -> Iterator[tuple[str, Path]]:
     yield "JPEG, quality 75", mosaic.save(through_jpeg(pixels))
     yield "twice as fine", mosaic.save(mosaic.resized(2), Affine.scale(0.5))
@@ -62,10 +67,12 @@ def rows() -> Iterator[tuple[object, ...]]:
     for name, path in variants():
         [scene] = rscount.predict(path, model=args.model).scenes
         yield name, f"{scene.count / reference - 1:+.1%}", f"{scene.scale[0]:.3g}"
-    colours = [(0,) * 4, (255,) * 4, *np.random.default_rng(0).integers(256, size=(40, 4))]
-    flats = (np.tile(np.uint8(colour)[: len(pixels), None, None], (300, 300)) for colour in colours)
-    total = sum(rscount.predict(mosaic.save(flat), model=args.model).count for flat in flats)
-    yield f"{len(colours)} blank and flat scenes", total, ""
+    rng = np.random.default_rng(0)
+    colours = [(0,) * 4, (255,) * 4, *rng.integers(256, size=(40, 4))]
+    for noise in (1.5, 4):  # Without any, a scene would never reach the network.
+        flats = (flat_scene(colour[: len(pixels)], noise, rng) for colour in colours)
+        total = sum(rscount.predict(mosaic.save(flat), model=args.model).count for flat in flats)
+        yield f"{len(colours)} flat scenes, with noise of {noise} levels", total, ""
 
 
 pixels = held_out_mosaic(len(rscount.info(args.model)["bands"]))

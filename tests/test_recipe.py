@@ -153,11 +153,15 @@ def test_bundled_models_are_small_credited_and_find_nothing_in_flat_scenes(tmp_p
     card = rscount.info(name)
     assert bundled_models()[name].stat().st_size <= 5e6
     assert "CC BY 4.0" in card["credits"]
-    colours = np.random.default_rng(0).integers(256, size=(6, len(card["bands"]), 1, 1))
-    colours[0], colours[1] = 0, 255
+    rng = np.random.default_rng(0)
+    colours = rng.integers(256, size=(6, len(card["bands"]), 1, 1))
+    colours[0], colours[1] = 4, 251
     for colour in colours:
-        flat = save(tmp_path / "flat.tif", np.tile(colour.astype(np.uint8), (150, 170)))
-        assert rscount.predict(flat, model=name).count == 0
+        # With a sensor's noise, since a block of one value never reaches the network.
+        noisy = rng.normal(colour, 1.5, (len(colour), 150, 170)).round().clip(0, 255)
+        result = rscount.predict(save(tmp_path / "flat.tif", noisy.astype(np.uint8)), model=name)
+        assert result.area_km2 > 0
+        assert result.count == 0
 
 
 def test_compressed_crops_are_taught_higher_scores(discs):

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rscount.imagery.clouds import PATCH, Values, clear_values
+from rscount.imagery.clouds import Values, clear_values
 from rscount.imagery.fill import has_ground, solid_patches
-from rscount.imagery.levels import Levels, Stretch
-from rscount.imagery.pixels import Mask, Rect, both
+from rscount.imagery.levels import Levels, Stretch, measure_levels
+from rscount.imagery.pixels import Bytes, Mask, Rect, both
 from rscount.imagery.scene import Scene
 
-CHIP_SIDE = 2048
+_CHIP_SIDE = 1500
 """An image of up to this side may show one kind of ground only, so it shares its tone."""
 _STEP = 2
 """Neighbouring pixels say much the same, so every second one is taken."""
-_SITE = 2 * PATCH * _STEP
+_SITE = 128
 """The side of a sampled square. It divides the usual tiles, so that it costs one tile."""
 _SITES = 100
 """Enough to place the dark and bright levels within about 2% of their range."""
@@ -40,10 +40,13 @@ def share_tone(scenes: Iterable[Scene]) -> None:
     """
     alike = defaultdict(set)
     for scene in scenes:
-        if not scene.peers and max(scene.width, scene.height) <= CHIP_SIDE:
+        if not scene.peers and max(scene.width, scene.height) <= _CHIP_SIDE:
             storage = scene.dtype, scene.band_scales, scene.band_offsets
             bands = tuple(scene.bands.colours.items())
-            alike[os.path.dirname(scene.source), storage, bands].add(scene)
+            # Chips of another pixel size are from another sensor.
+            size = scene.georeference.pixel_size
+            octave = size and round(math.log2(size[1]))
+            alike[os.path.dirname(scene.source), storage, bands, octave].add(scene)
     for chips in alike.values():
         by_name = {chip.source: chip for chip in chips}
         names = sorted(by_name)
@@ -63,13 +66,23 @@ def sample_clear_ground(scenes: Sequence[Scene], bands: tuple[int, ...]) -> Valu
     """
     for sites in (_SITES, _SITES_WHEN_SPARSE):
         share = math.ceil(sites / len(scenes))
-        patches = [patch for scene in scenes for patch in _read_patches(scene, bands, share)]
-        is_enough = sum(np.isfinite(patch[0]).sum() for patch in patches) >= _ENOUGH_VALUES
+        images = [image for scene in scenes for image in _read_sites(scene, bands, share)]
+        is_enough = sum(np.isfinite(image[0]).sum() for image in images) >= _ENOUGH_VALUES
         if is_enough or all(math.prod(_sites_in(scene)) <= share for scene in scenes):
             break
-    if not patches:
-        return np.empty((len(bands), 0), np.float32)
-    return clear_values(np.stack(patches))
+    return clear_values(images, len(bands))
+
+
+def levels_of_crops(crops: Bytes) -> list[tuple[float, float]]:
+    """A model's levels, measured as those of the scenes that will be matched to them.
+
+    Args:
+        crops: crops × bands × rows × columns of its training imagery, black off the ground.
+    """
+    values = crops[..., ::_STEP, ::_STEP]
+    images = (np.where(crop.any(0), crop, np.float32("nan")) for crop in values)
+    ground = clear_values(images, crops.shape[1])
+    return measure_levels(ground if ground.size else crops[0, :, 0])
 
 
 def needs_stretch(scene: Scene, bands: tuple[int, ...]) -> bool:
@@ -124,10 +137,9 @@ def _choose_sites(scene: Scene, wanted: int) -> list[Rect]:
     return [Rect(x, y, x + _SITE, y + _SITE).clipped(whole) for x, y in corners]
 
 
-def _read_patches(scene: Scene, bands: tuple[int, ...], sites: int) -> Iterator[Values]:
-    """The patches of the scene's sites that hold any ground, with NaN for the rest."""
+def _read_sites(scene: Scene, bands: tuple[int, ...], sites: int) -> Iterator[Values]:
+    """The measured values of the scene's sites that hold any ground, with NaN for the rest."""
     scales, offsets = np.array(_tags(scene, bands), np.float32)[..., None, None]
-    side = _SITE // _STEP
     # A strip decodes across the whole file, so sites side by side are read as one.
     span_width = _STRIP_SPAN if scene.is_striped else _SITE
     spans = groupby(_choose_sites(scene, sites), lambda site: (site.top, site.left // span_width))
@@ -138,15 +150,10 @@ def _read_patches(scene: Scene, bands: tuple[int, ...], sites: int) -> Iterator[
             raw, valid = scene.read(span, bands)
             for site in row:
                 rows, cols = site.within(span)
-                ground = _ground_values(
-                    scene, raw[:, rows, cols], None if valid is None else valid[rows, cols]
-                )
-                values = np.full((len(bands), side, side), np.nan, np.float32)
-                values[:, : ground.shape[1], : ground.shape[2]] = ground * scales + offsets
-                for part in Rect(0, 0, side, side).split(PATCH, PATCH):
-                    patch = values[:, part.top : part.bottom, part.left : part.right]
-                    if np.isfinite(patch).any():
-                        yield patch
+                shown = None if valid is None else valid[rows, cols]
+                ground = _ground_values(scene, raw[:, rows, cols], shown)
+                if np.isfinite(ground).any():
+                    yield ground * scales + offsets
 
 
 def _ground_values(scene: Scene, raw: NDArray[Any], valid: Mask | None) -> Values:

@@ -30,6 +30,8 @@ _CHUNK_PIXELS = 4 * 2**20
 """File pixels held at once."""
 _CORNER = 4
 """The side of the white square that shows a white collar. One white pixel is only a glint."""
+_AROUND_A_CORNER = 64
+"""Enough pixels to know a solid white patch by, in values that are not bytes."""
 _EVEN_METRES = 20_000
 """Along a shorter side than this, no map projection changes the pixel size enough to matter."""
 
@@ -157,10 +159,14 @@ class View:
 
     @cached_property
     def _has_white_corner(self) -> bool:
-        right, bottom = self.extent.width - _CORNER, self.extent.height - _CORNER
-        corners = (Rect(x, y, x + _CORNER, y + _CORNER) for y in (0, bottom) for x in (0, right))
-        squares = (self._read(corner.clipped(self.extent)).data for corner in corners)
-        return any(has_shade(square, WHITE).all() for square in squares)
+        for y in (0, self.extent.height):
+            for x in (0, self.extent.width):
+                corner = Rect(x, y, x, y)
+                around = corner.grown(_AROUND_A_CORNER).clipped(self.extent)
+                rows, cols = corner.grown(_CORNER).clipped(self.extent).within(around)
+                if has_shade(self._read(around).data[:, rows, cols], WHITE).all():
+                    return True
+        return False
 
     def _read_stored(self, rect: Rect, level: int | None) -> Pixels:
         """The file's own pixels as bytes, black where there is no ground."""
