@@ -8,6 +8,9 @@ from pathlib import Path
 from common import arguments, print_table
 
 import rscount
+from rscount.memory import keep_freed_memory
+
+keep_freed_memory()  # As `rscount train` does.
 
 ROWS = {
     "no-distillation": "Neither",

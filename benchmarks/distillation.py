@@ -5,6 +5,9 @@ from statistics import fmean
 from common import arguments, print_table
 
 import rscount
+from rscount.memory import keep_freed_memory
+
+keep_freed_memory()  # As `rscount train` does.
 
 parser = arguments(__doc__)
 parser.add_argument("--gsd", type=float, help="for imagery with no georeference")

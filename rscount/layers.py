@@ -16,6 +16,7 @@ import shapely
 from numpy.typing import NDArray
 
 from rscount import limits
+from rscount.cut_short import part_cut_short
 from rscount.errors import LabelError, reason
 from rscount.imagery.files import PathLike, display_name, is_remote
 from rscount.imagery.georeference import LON_LAT, is_geographic, on_earth, same_crs
@@ -36,6 +37,7 @@ _WITH_METADATA = (".gpkg", ".fgb")
 _QGIS_OPTION = re.compile(r"\|(layername|layerid|geometrytype|subset)=")
 _DIMENSIONS = {"point": 0, "linestring": 1, "polygon": 2}
 _UNKNOWN_SHAPE = (NotImplementedError, shapely.errors.GEOSException)
+_EPSG_IN_LINK = re.compile(r"(?i)epsg(?:\.io)?\W+(?:0/)?(\d{4,5})\b")
 _WESTERN = "CP1252"
 _BATCH_ROWS = 65_536
 """About 20 MB of points."""
@@ -50,6 +52,8 @@ class Layer:
     """Its fields."""
     metadata: dict[str, str] = field(default_factory=dict)
     """What a GeoPackage or a FlatGeobuf says about the layer."""
+    notes: tuple[str, ...] = ()
+    """What had to be guessed. Each has been logged."""
 
 
 def split_layer_name(source: PathLike) -> tuple[Path, str | None]:
@@ -101,9 +105,13 @@ def read_batches(source: PathLike, wanted: Callable[[str], bool] | None = None) 
     _check_exists(path)
     with ExitStack() as stack:
         with _reading(path, path):
+            if part := part_cut_short(path):
+                raise LabelError(f"{part} is cut short. Get a whole copy.")
             plain = stack.enter_context(path_to_read(path))
-        with _reading(path, plain):
+        with _reading(path, plain) as links:
             reader = _Reader(path, plain, options, stack)
+        if links and path.suffix.lower() != ".gml":  # A GML file links to its schema.
+            reader.take_crs_from(links[0])
         while True:
             with _reading(path, plain):
                 batch = reader.next_batch(wanted)
@@ -113,15 +121,15 @@ def read_batches(source: PathLike, wanted: Callable[[str], bool] | None = None) 
 
 
 @contextmanager
-def _reading(path: Path, plain: Path) -> Iterator[None]:
-    """Turn GDAL's failures into one line that names the file."""
+def _reading(path: Path, plain: Path) -> Iterator[list[str]]:
+    """Turn GDAL's failures into one line that names the file. Gives the links not followed."""
     # It brings pandas with it: half a second that counting rarely needs.
     from pyogrio.errors import DataLayerError, DataSourceError
 
     try:
-        with offline(), warnings.catch_warnings():
+        with offline() as links, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Notes on Z and M values, which are dropped.
-            yield
+            yield links
     except (DataSourceError, DataLayerError, ValueError, OSError, *_UNKNOWN_SHAPE) as error:
         why = reason(error).split("; It might help")[0].replace(str(plain), str(path))
         raise LabelError(f"Cannot read {path}: {why}. Check that QGIS can open it.") from error
@@ -142,7 +150,7 @@ class _Reader:
         self._how = {"layer": layer, "where": options.get("subset")}
         self._how |= _CSV_POINTS if ending == ".csv" else {}
         self._dimension = _dimension_of(options.get("geometrytype"))
-        self._is_recoded = False
+        self._notes: list[str] = []
         self._metadata: dict[str, str] = {}
         if ending in _WITH_METADATA:
             self._metadata = pyogrio.read_info(plain, layer=layer)["layer_metadata"] or {}
@@ -161,6 +169,16 @@ class _Reader:
         is_lon_lat = ending == ".csv" and "longitude" in names
         self._crs = on_earth(meta["crs"] or (LON_LAT if is_lon_lat else None))
         self._rows_read: int | None = None
+
+    def take_crs_from(self, link: str) -> None:
+        """Old GeoJSON links to its CRS, at an address that usually spells the EPSG code."""
+        if code := _EPSG_IN_LINK.search(link):
+            self._crs = on_earth(f"EPSG:{code[1]}")
+        else:
+            self._note(
+                f"{self._path} links to its CRS, which is not fetched. It is read as longitude "
+                "and latitude or, if it cannot be, in the imagery's CRS."
+            )
 
     def next_batch(self, wanted: Callable[[str], bool] | None) -> Layer | None:
         import pyarrow as pa
@@ -188,7 +206,8 @@ class _Reader:
             fields = fields.select(
                 [n for n, name in enumerate(fields.column_names) if wanted(name)]
             )
-        return Layer(geometries, self._crs, self._in_utf8(fields), self._metadata)
+        fields = self._in_utf8(fields)
+        return Layer(geometries, self._crs, fields, self._metadata, tuple(self._notes))
 
     def _shapes(self, wkb: NDArray[Any], first: int) -> NDArray[Any]:
         import pyogrio
@@ -211,20 +230,27 @@ class _Reader:
             except pa.ArrowInvalid:
                 self._note_recoding()
                 cells = column.cast(pa.binary()).to_pylist()
-                texts = [None if c is None else c.decode(_WESTERN, "replace") for c in cells]
-                fields = fields.set_column(
-                    number, fields.field(number), pa.array(texts, column.type)
-                )
+                texts = pa.array([None if c is None else _decoded(c) for c in cells], column.type)
+                fields = fields.set_column(number, fields.field(number), texts)
         return fields
 
     def _note_recoding(self) -> None:
-        if not self._is_recoded:
-            log.warning(
-                "The text of %s is not UTF-8, and is read as Western European (Windows-1252). If "
-                "names look wrong, save the layer as a GeoPackage.",
-                self._path,
-            )
-        self._is_recoded = True
+        self._note(
+            f"Text in {self._path} is not UTF-8, and is read as Western European (Windows-1252). "
+            "If names look wrong, set the layer's encoding in QGIS and save it as a GeoPackage."
+        )
+
+    def _note(self, guess: str) -> None:
+        if guess not in self._notes:
+            log.warning("%s", guess)
+            self._notes.append(guess)
+
+
+def _decoded(text: bytes) -> str:
+    try:
+        return text.decode()
+    except UnicodeDecodeError:
+        return text.decode(_WESTERN, "replace")
 
 
 def _dimension_of(geometry_type: str | None) -> int | None:

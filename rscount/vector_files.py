@@ -11,9 +11,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 _MISREAD = re.compile(r"[!;?\\\x00-\x1f\ud800-\udfff]")
 """The surrogates stand for the bytes of a name that is not UTF-8."""
@@ -75,6 +73,10 @@ _OFFLINE = {
     "GDAL_HTTP_PROXY": "offline://rscount",
     "GDAL_HTTPS_PROXY": "offline://rscount",
 }
+_FETCH_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, *[ctypes.c_void_p] * 6)
+"""GDAL's CPLHTTPFetchCallbackFunc."""
+_RESULT_BYTES = 256
+"""Several times a CPLHTTPResult's size."""
 _settings_lock = threading.RLock()
 
 
@@ -93,40 +95,37 @@ def gdal_options(options: Mapping[str, object]) -> Iterator[None]:
 
 
 @contextmanager
-def offline() -> Iterator[None]:
-    """Stop pyogrio's GDAL from following a file's links: to a CRS, a schema or other data."""
-    with gdal_options(_OFFLINE), _refusing_fetches():
-        yield
+def offline() -> Iterator[list[str]]:
+    """Stop pyogrio's GDAL from following a file's links: to a CRS, a schema or other data.
+
+    Gives the addresses that it would have fetched, where GDAL lets us see them.
+    """
+    with gdal_options(_OFFLINE), _refusing_fetches() as refused:
+        yield refused
 
 
 @contextmanager
-def _refusing_fetches() -> Iterator[None]:
-    """Hosts in `no_proxy` get past the proxy, so answer in GDAL's place where it lets us."""
-    gdal, refuse = _fetch_hook()
-    if refuse is None:
-        yield
-        return
-    gdal.CPLHTTPPushFetchCallback(refuse, None)
-    try:
-        yield
-    finally:
-        gdal.CPLHTTPPopFetchCallback()
-
-
-@cache
-def _fetch_hook() -> tuple[ctypes.CDLL, Any]:
-    """pyogrio's own copy of GDAL, and a CPLHTTPFetchCallbackFunc that fails."""
+def _refusing_fetches() -> Iterator[list[str]]:
+    """Hosts in `no_proxy` get past the proxy, so answer this thread's fetches in GDAL's place."""
     import pyogrio._io
 
-    gdal = ctypes.CDLL(pyogrio._io.__file__)
-    if not hasattr(gdal, "CPLHTTPPushFetchCallback"):  # Windows hides a library's dependencies.
-        return gdal, None
+    refused: list[str] = []
+    gdal = ctypes.CDLL(pyogrio._io.__file__)  # It leads to pyogrio's own copy of GDAL.
+    if not hasattr(gdal, "CPLHTTPPushFetchCallback"):  # Except on Windows.
+        yield refused
+        return
     gdal.CPLCalloc.argtypes, gdal.CPLCalloc.restype = [ctypes.c_size_t] * 2, ctypes.c_void_p
 
-    def refuse(*_: object) -> int:
+    def refuse(url: bytes, *_: object) -> int:
         """GDAL frees this CPLHTTPResult: all zeros, but for the status that comes first."""
-        result: int = gdal.CPLCalloc(1, 256)
+        refused.append(url.decode(errors="replace"))
+        result: int = gdal.CPLCalloc(1, _RESULT_BYTES)
         ctypes.c_int.from_address(result).value = 1
         return result
 
-    return gdal, ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * 7)(refuse)
+    callback = _FETCH_CALLBACK(refuse)
+    gdal.CPLHTTPPushFetchCallback(callback, None)
+    try:
+        yield refused
+    finally:
+        gdal.CPLHTTPPopFetchCallback()

@@ -67,6 +67,15 @@ def test_reading_gml_leaves_nothing_beside_it():
     assert os.listdir() == ["a.gml"]
 
 
+@pytest.mark.parametrize("part", ["shp", "dbf", "shx", "fgb", "gpkg", "geojson", "geojsonl"])
+def test_a_layer_that_is_cut_short_is_refused(part):
+    name = "a.shp" if part in ("dbf", "shx") else f"a.{part}"
+    point_layer(np.arange(2000).reshape(-1, 2), n=range(1000)).to_file(name)
+    os.truncate(f"a.{part}", os.path.getsize(f"a.{part}") * 4 // 5)
+    with pytest.raises(LabelError):
+        read_layer(name)
+
+
 def test_batches_make_up_the_layer(monkeypatch):
     monkeypatch.setattr(layers, "_BATCH_ROWS", 4)
     points = point_layer(np.arange(20).reshape(10, 2), n=range(10), other=range(10))
@@ -113,7 +122,9 @@ def test_both_halves_of_a_bow_tie_are_kept():
 def test_a_shapefile_with_no_cpg_keeps_its_accents(caplog, encoding, field):
     polygons(SQUARE, **{field: ["Peñalolén"]}).to_file("z.shp", encoding=encoding)
     os.remove("z.cpg")
-    assert read_layer("z.shp").table.to_pydict() == {field: ["Peñalolén"]}
+    layer = read_layer("z.shp")
+    assert layer.table.to_pydict() == {field: ["Peñalolén"]}
+    assert len(layer.notes) == (encoding == "latin1")
     assert ("Windows-1252" in caplog.text) == (encoding == "latin1")
 
 
@@ -154,6 +165,11 @@ def test_a_linked_crs_is_not_fetched(model, scene, server):
     Path("z.geojson").write_text(json.dumps(json.loads(polygons(SQUARE).to_json()) | {"crs": link}))
     for name in ("z.geojson", shutil.make_archive("z", "zip", base_dir="z.geojson")):
         assert counts_by_zone(model, scene, name) == {"0": in_square(scene)}
+    assert "not fetched" in read_layer("z.geojson").notes[0]
+    link["properties"]["href"] = f"{url}/ref/epsg/32634/ogcwkt/"
+    elsewhere = json.loads(polygons(SQUARE).to_crs(32634).to_json())
+    Path("z.geojson").write_text(json.dumps(elsewhere | {"crs": link}))
+    assert counts_by_zone(model, scene, "z.geojson") == {"0": in_square(scene)}
     assert not asked
     with pytest.raises(pyogrio.errors.DataSourceError):
         pyogrio.read_info(f"{url}/own.gpkg")

@@ -2,7 +2,6 @@
 
 import errno
 import sqlite3
-import struct
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -12,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyogrio
 
+from rscount.cut_short import has_all_rows
 from rscount.errors import OutputError, reason
 from rscount.vector_files import gdal_options, path_to_write
 
@@ -96,18 +96,10 @@ def write_layer(
 
 def _read_back(path: Path, layer: str | None, total: int, *, ends_with_shape: bool) -> None:
     """GDAL does not report every write that fails while it closes a file, so see the last row."""
-    if path.suffix == ".shp" and not _is_whole_table(path.with_suffix(".dbf"), total):
+    if path.suffix == ".shp" and not has_all_rows(path.with_suffix(".dbf"), total):
         raise OSError(errno.EIO, "its table came out incomplete")
     skipped = max(0, total - 1)
     last = pyogrio.raw.read(path, layer=layer, skip_features=skipped)[2]
     is_lost = ends_with_shape and any(shape is None for shape in last)
     if is_lost or skipped + len(last) != total:
         raise OSError(errno.EIO, "the file came out incomplete")
-
-
-def _is_whole_table(dbf: Path, total: int) -> bool:
-    """GDAL reads a Shapefile whose table is cut short without complaint."""
-    with dbf.open("rb") as file:
-        rows, header_bytes, row_bytes = struct.unpack("<4xIHH", file.read(12).ljust(12, b"\0"))
-    spare = dbf.stat().st_size - header_bytes - rows * row_bytes
-    return bool(rows == total and spare in (0, 1))  # An end mark may follow.

@@ -88,6 +88,7 @@ class Train(Algorithm):
             _scene(),
             QgsProcessingParameterVectorLayer("LABELS", "Labels, or either layer of a review"),
             _polygons("AOI", "Where the labels are complete"),
+            QgsProcessingParameterBoolean("ALL", "Ground with no labels has no objects", False),
             QgsProcessingParameterString("CLASS", "Class", optional=True),
             QgsProcessingParameterString("FROM", "Model to fine-tune", optional=True),
             QgsProcessingParameterString("TIME", "Time, such as 90s or 10m", optional=True),
@@ -111,6 +112,7 @@ class Train(Algorithm):
         names = ("LABELS", "AOI", "CLASS", "FROM", "TIME", "OUTPUT", "REPORT")
         options = {name.lower(): name for name in names}
         flags = ["--overwrite", *self.ticked(resume="RESUME")]
+        flags += ["--labelled=all"] if self.ticked(labelled="ALL") else []
         result = self.call(feedback, [], *flags, data="SCENE", **options)
         feedback.pushInfo(f"The model is saved as {self.values['OUTPUT']}.")
         written = {name: self.values[name] for name in names[-2:] if self.values[name]}
