@@ -1,8 +1,44 @@
 """Label files as the published data sets write them."""
 
+from pathlib import Path
+
 import numpy as np
-from drawn import write
+from drawn import draw, save_picture, write
 from scipy.io import savemat
+
+from rscount.datasets.loading import DataOptions, load_dataset
+
+POINTS = np.array([(20.0, 10.0), (50.5, 30.25)])
+PIXELS = draw(80, 40, POINTS)
+
+
+def picture(name):
+    return save_picture(Path(name), PIXELS)
+
+
+def loaded(data=".", **options):
+    dataset = load_dataset(data, DataOptions(**options))
+    return dataset, {Path(image.scene.source).stem: image for image in dataset.images}
+
+
+def sizes(dataset):
+    return [len(dataset.split(name)) for name in ("train", "val", "test")]
+
+
+def coco(*annotations):
+    return {
+        "images": [{"id": 1, "file_name": "a.png"}],
+        "categories": [{"id": 1, "name": "t"}],
+        "annotations": [{"image_id": 1, "category_id": 1} | each for each in annotations],
+    }
+
+
+def voc(box, size=(0, 0)):
+    return (
+        "<annotation><size><width>{}</width><height>{}</height></size><object><name>t</name>"
+        "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox></object>"
+        "</annotation>"
+    ).format(*size, *box)
 
 
 def write_rsoc_points(path, points):

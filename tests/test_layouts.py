@@ -6,31 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import shapely
-from drawn import assert_same_points, draw, run_json, save_picture, write
-from layouts import write_dota, write_rsoc_points
+from drawn import assert_same_points, run_json, write
+from layouts import PIXELS, POINTS, loaded, picture, sizes, write_dota, write_rsoc_points
 from PIL import Image
 from scipy.io import savemat
 
 import rscount
-from rscount.datasets.loading import DataOptions, load_dataset
 from rscount.errors import LabelError
 
-POINTS = np.array([(20.0, 10.0), (50.5, 30.25)])
-PIXELS = draw(80, 40, POINTS)
 L_SHAPE = [(0, 0), (40, 0), (40, 4), (4, 4), (4, 40), (0, 40)]
-
-
-def picture(name):
-    return save_picture(Path(name), PIXELS)
-
-
-def loaded(data=".", **options):
-    dataset = load_dataset(data, DataOptions(**options))
-    return dataset, {Path(image.scene.source).stem: image for image in dataset.images}
-
-
-def sizes(dataset):
-    return [len(dataset.split(name)) for name in ("train", "val", "test")]
 
 
 def three_images(folder="images"):

@@ -1,4 +1,7 @@
-"""The readers on real data sets, where $RSCOUNT_TEST_DATA or ../shared/data holds them."""
+"""The readers and the bundled models on real data sets.
+
+They are looked for in $RSCOUNT_TEST_DATA, else in `shared/data` in any folder above the tests.
+"""
 
 import os
 from collections import Counter
@@ -7,10 +10,14 @@ from pathlib import Path
 import pytest
 
 import rscount
+from rscount.datasets.classes import count_classes
 from rscount.datasets.loading import load_dataset
 
-DATA = Path(os.environ.get("RSCOUNT_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
-pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="needs the real data sets")
+NEARBY = (folder / "shared" / "data" for folder in Path(__file__).resolve().parents)
+FOUND = os.environ.get("RSCOUNT_TEST_DATA") or next(filter(Path.is_dir, NEARBY), None)
+DATA = Path(FOUND or "")
+# Once a folder is named or found, a set that is missing from it is a failure.
+pytestmark = pytest.mark.skipif(not FOUND, reason="needs the real data sets")
 
 
 @pytest.mark.parametrize(
@@ -30,10 +37,27 @@ def test_each_set_loads_with_no_option(name, labels, images):
 
 
 def test_the_dota_sample():
+    dataset = load_dataset(DATA / "dota-sample")
+    assert set(count_classes(dataset.split("train"))) == set(dataset.classes)
     counts = Counter(
         (Path(image.scene.source).stem, name)
-        for image in load_dataset(DATA / "dota-sample").images
+        for image in dataset.images
         for name in image.objects.classes
     )
     assert counts["P0706", "ship"] == 531
     assert (counts["P1888", "large-vehicle"], counts["P1888", "small-vehicle"]) == (50, 14)
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "options", "least_f1"),
+    [
+        ("buildings", "inria-buildings", {"gsd": 0.3}, 0.6),
+        ("trees", "urban-trees", {}, 0.7),
+        ("trees-nir", "urban-trees", {}, 0.7),
+    ],
+)
+def test_each_bundled_model_finds_its_objects(model, name, options, least_f1):
+    """The floors lie under the intervals of the model cards: this notices a model that broke."""
+    scores = rscount.evaluate(DATA / name, model=model, radius="6m", threads=1, **options)
+    assert scores.f1 >= least_f1
+    assert abs(scores.bias) <= 0.15
