@@ -33,7 +33,9 @@ def _has_all_shapes(shp: Path) -> bool:
 def has_all_rows(dbf: Path, expected: int | None = None) -> bool:
     """Whether a table holds the rows that its header states, and those are as `expected`."""
     rows, header_bytes, row_bytes = struct.unpack("<4xIHH", _head(dbf, 12))
-    return bool(expected in (None, rows) and dbf.stat().st_size >= header_bytes + rows * row_bytes)
+    # When the disk fills, GDAL may leave zeros for these sizes.
+    is_whole = row_bytes > 0 and dbf.stat().st_size >= header_bytes + rows * row_bytes
+    return bool(is_whole and expected in (None, rows))
 
 
 def _has_last_line(sequence: Path) -> bool:
