@@ -14,7 +14,7 @@ import torch
 import rscount
 from rscount.datasets.types import Dataset, LabelledImage
 from rscount.devices import choose_half
-from rscount.imagery.levels import measure_levels
+from rscount.imagery.tone import levels_of_crops
 from rscount.imagery.view import Sight, View
 from rscount.lengths import Length
 from rscount.model import Card, Model, Part, pack
@@ -180,13 +180,11 @@ class _Run:
         return network
 
     def _card(self, network: OnKLNet, sight: Sight, samples: list[torch.Tensor]) -> Card:
-        values = torch.cat(samples)[..., ::4, ::4].transpose(0, 1).flatten(1).numpy()
-        is_ground = values.any(0)
         parameters, gmacs = size_of(network.counter())
         return Card(
             classes=self.dataset.classes,
             bands=sight.bands,
-            stretch=tuple(measure_levels(values[:, is_ground] if is_ground.any() else values)),
+            stretch=tuple(levels_of_crops(torch.cat(samples).numpy())),
             gsd=sight.gsd,
             scale=sight.scale,
             thresholds=tuple(lowest_thresholds(self.recipe, len(self.dataset.classes))),
