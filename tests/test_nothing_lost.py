@@ -105,7 +105,8 @@ def test_only_the_named_outputs_change(originals, model, seed):
     told = {part for name in named.values() for part in parts(name)}
     changed = {path for path in before if after.get(path) != before[path]}
     assert changed <= (told - protected if may_replace else set())
-    assert after.keys() - before.keys() <= told | {path.with_suffix(".qml") for path in told}
+    sidecars = {own for path in told for own in (path.with_suffix(".qml"), Path(f"{path}.survey"))}
+    assert after.keys() - before.keys() <= told | sidecars
     if told & before.keys() & (protected if may_replace else told):
         assert_refused(result)
     else:
@@ -114,7 +115,9 @@ def test_only_the_named_outputs_change(originals, model, seed):
 
 
 @pytest.mark.parametrize("ending", [".shp", ".gpkg", ".fgb"])
-@pytest.mark.parametrize("name", ["!a", "x;y", "!b/a", "layer", *["\udce9"] * (os.name == "posix")])
+@pytest.mark.parametrize(
+    "name", ["!a", "x;y", "!b/a", "layer", *["\udce9", "file:b/a"] * (os.name == "posix")]
+)
 def test_an_awkward_output_holds_the_points(count, scene, name, ending):
     Path(name).parent.mkdir(exist_ok=True)
     for _ in range(2):

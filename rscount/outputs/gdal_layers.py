@@ -36,7 +36,10 @@ def carry_over_layers(earlier: Path, staged: Path) -> None:
         if file.read(6) != b"SQLite":
             return
     try:
-        with closing(sqlite3.connect(earlier)) as old, closing(sqlite3.connect(staged)) as new:
+        with (
+            closing(sqlite3.connect(earlier.absolute())) as old,
+            closing(sqlite3.connect(staged)) as new,
+        ):
             old.backup(new)
     except sqlite3.Error as error:
         raise OutputError(

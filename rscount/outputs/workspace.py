@@ -78,7 +78,8 @@ class Workspace:
             if self._output is None:
                 self.folder = Path(tempfile.mkdtemp(prefix="rscount-"))
             else:
-                self.folder = unfinished_folder(self._output)
+                # SQLite takes a relative path that begins with `file:` for a URI.
+                self.folder = unfinished_folder(self._output).absolute()
                 if self.folder.is_symlink():  # The folder that it points to would be emptied.
                     raise OutputError(
                         f"{self.folder} is a link. Remove it, or name another output."
