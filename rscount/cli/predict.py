@@ -76,6 +76,8 @@ def predict(as_json: bool, **arguments: Any) -> None:
 
 
 def print_summary(result: "Prediction", files: dict[str, str], *, err: bool = False) -> None:
+    from rscount.imagery.selection import describe_left_out
+
     scenes, model, card = result.scenes, result.model, result.model.card
     if len(scenes) > 1:
         rows = [(s.scene, f"{s.count:,}", describe_area(s.area_km2)) for s in scenes[:LISTED]]
@@ -90,6 +92,7 @@ def print_summary(result: "Prediction", files: dict[str, str], *, err: bool = Fa
         "Model": f"{model.name}, which counts {', '.join(card.classes)}",
         "Bands": f"{bands} as {', '.join(card.bands)}",
         "Scale": _distinct(_scale(scene, card.gsd) for scene in scenes),
+        "Left out": describe_left_out(result.left_out) or None,
         "Points": result.output,
         **files,
         "Note": _COORDINATE_NOTES.get(scenes[0].coordinates),

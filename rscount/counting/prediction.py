@@ -4,7 +4,6 @@ import logging
 import sqlite3
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from dataclasses import replace
 
 import rscount
@@ -14,14 +13,15 @@ from rscount.counting.engine import Engine, Job, thresholds_for
 from rscount.counting.mosaic import Mosaic, Overlap
 from rscount.counting.products import Products
 from rscount.counting.results import Prediction, tally_scenes
+from rscount.counting.resuming import NoGroundError, ResumableSpool, scene_versions
 from rscount.counting.runners import Runner, choose_runner
 from rscount.counting.scaling import view_scenes
 from rscount.counting.spool import Spool
 from rscount.counting.tiler import DEFAULT_TILE_SIZE
 from rscount.errors import SettingError, reason
-from rscount.fingerprint import fingerprint, scene_version
+from rscount.fingerprint import fingerprint
 from rscount.imagery.files import PathLike, gdal_settings
-from rscount.imagery.scene import open_scenes
+from rscount.imagery.scene import gather_scenes
 from rscount.imagery.view import View
 from rscount.memory import return_freed_memory
 from rscount.model import Model, load_model
@@ -30,6 +30,7 @@ from rscount.progress import progress_bar
 log = logging.getLogger(__name__)
 
 _MANY_POINTS = 300_000
+_SPOOL = "blocks.sqlite"
 
 
 def predict(
@@ -69,7 +70,8 @@ def predict(
     engine = Engine(None, loaded.card, thresholds_for(loaded.card, threshold), threads, tile_size)
 
     with gdal_settings(threads):
-        views = view_scenes(open_scenes(scenes, gsd), loaded, bands, scale)
+        opened, left_out = gather_scenes(scenes, gsd)
+        views = view_scenes(opened, loaded, bands, scale)
         mosaic = Mosaic(views, overlap)
         area = None if aoi is None else read_area(aoi, [v.scene.georeference for v in views])
         inputs = [file for view in views for file in view.scene.files]
@@ -77,25 +79,39 @@ def predict(
         runner = choose_runner(engine, loaded, device, scheduler)
         run = fingerprint(
             rscount.__version__,  # Another release may lay its blocks out differently.
-            [(scene_version(view.scene), view.bands, view.extent) for view in views],
+            (bands and tuple(bands), scale),
             (loaded.digest, engine.thresholds, tile_size, gsd, area and (area.shape.wkb, area.crs)),
         )
+        # Only a run with an output can be resumed, and a URL's version costs a request.
+        versions = scene_versions(views) if products.points else [""] * len(views)
         workspace = products.workspace
         with workspace.open(resume=resume):
             try:
-                with closing(Spool(workspace.folder / "blocks.sqlite", run)) as spool:
+                with ResumableSpool(workspace.folder / _SPOOL, run, views, versions) as spool:
                     _count_blocks(engine, runner, views, area, spool, progress)
+                    if not spool.has_ground:
+                        raise _no_ground(views, area)
                     table, counts = tally_scenes(mosaic, spool, loaded)
                     ground = mosaic.ground(spool, area) if products.need_ground else None
                 if table.count > _MANY_POINTS and scheduler is None:
                     del runner
                     _free_the_network()
-                result = Prediction(counts, loaded, products.points, 0, table)
+                result = Prediction(counts, loaded, products.points, 0, table, left_out=left_out)
                 result = products.write(result, views, ground)
             except sqlite3.Error as error:
                 raise workspace.cannot_write(reason(error)) from error
     products.stream(result)
     return replace(result, seconds=time.perf_counter() - started)
+
+
+def _no_ground(views: list[View], area: Area | None) -> NoGroundError:
+    where = views[0].scene.name if len(views) == 1 else f"the {len(views):,} scenes"
+    if area is not None:
+        where += " inside --aoi"
+    return NoGroundError(
+        f"There is no ground to count: every pixel of {where} is nodata, masked or blank. Look at "
+        "it in QGIS, and check its nodata value and its alpha or mask band."
+    )
 
 
 def _free_the_network() -> None:

@@ -1,7 +1,5 @@
 """What `rscount.predict` returns, made from the finished blocks."""
 
-import os
-from collections import Counter
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +9,8 @@ import numpy as np
 
 from rscount.counting.mosaic import Mosaic
 from rscount.counting.spool import Spool
+from rscount.imagery.files import short_names
+from rscount.imagery.selection import LeftOut
 from rscount.model import Model
 from rscount.outputs.points import PointTable
 
@@ -45,6 +45,8 @@ class Prediction:
     seconds: float
     table: PointTable = field(repr=False)
     zones: "ZoneCounts | None" = field(default=None, repr=False)
+    left_out: list[LeftOut] = field(default_factory=list)
+    """The files that were found with the scenes, but are not imagery or were named twice."""
 
     @property
     def count(self) -> int:
@@ -71,6 +73,7 @@ class Prediction:
             "classes": self.classes,
             "area_km2": self.area_km2,
             "scenes": [asdict(scene) for scene in self.scenes],
+            "left_out": [asdict(entry) for entry in self.left_out],
             "model": self.model.name,
             "output": self.output and str(self.output),
             "seconds": round(self.seconds, 3),
@@ -79,7 +82,7 @@ class Prediction:
 
 def tally_scenes(mosaic: Mosaic, spool: Spool, model: Model) -> tuple[PointTable, list[SceneCount]]:
     """The final points, in the output's CRS, and each scene's share."""
-    classes, names = model.card.classes, _short_names([view.scene.name for view in mosaic.views])
+    classes, names = model.card.classes, short_names([view.scene.name for view in mosaic.views])
     table, counts = PointTable(classes, names, mosaic.crs), []
     for index, view in enumerate(mosaic.views):
         raster, tally = view.scene.georeference, np.zeros(len(classes), int)
@@ -108,9 +111,3 @@ def tally_scenes(mosaic: Mosaic, spool: Spool, model: Model) -> tuple[PointTable
             )
         )
     return table, counts
-
-
-def _short_names(sources: list[str]) -> list[str]:
-    """File names, or the names as given where two files share one."""
-    uses = Counter(map(os.path.basename, sources))
-    return [s if uses[os.path.basename(s)] > 1 else os.path.basename(s) for s in sources]

@@ -1,6 +1,8 @@
 """Which of a raster's bands are data, and which of them a model gets."""
 
+import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,19 @@ from rscount.errors import SceneError
 RGB = ("red", "green", "blue")
 RGB_NIR = (*RGB, "nir")
 GREY = ("grey",)
-_NIR_NAMES = {"nir", "nir1", "nearinfrared", "infrared"}
+_OTHER = "other"
+"""A band that is known to be none of those."""
+_WORDS = {
+    _OTHER: r"red ?edge|re|coastal|aerosol|deep blue|yellow|green i|pan(chromatic)?"
+    r"|[sml]wir|tir|thermal|(short|mid|long) ?wave|(other|far) (ir|red)|height|n?dsm|chm|ndvi",
+    "nir": r"nir|(near ?)?infra ?red|near ?ir|^(ir|n)$",
+    "red": r"red|^r$",
+    "green": r"green|^g$",
+    "blue": r"blue|^b$",
+}
+"""What descriptions and tags call each colour. The first that fits wins: red edge is not red."""
+_NANOMETRES = {"blue": (455, 515), "green": (540, 585), "red": (625, 690), "nir": (770, 900)}
+"""Where the centres of these bands lie on common sensors."""
 
 
 class Bands:
@@ -24,24 +38,28 @@ class Bands:
         self._scene = name
         tags = [tag.name for tag in dataset.colorinterp]
         self.is_palette = tags[0] == "palette"
-        self.alpha = _find_alpha(tags, sample)
+        self.alpha = _find_alpha(tags, dataset.descriptions, sample)
         self._is_blank = self.alpha is not None and bool((sample() == sample()[:, :1]).all())
+        self._empty = None
+        """An untagged last band of zeros, which is neither data nor a mask."""
+        if self.alpha and tags[self.alpha - 1] != "alpha" and not sample()[self.alpha - 1].any():
+            self._empty, self.alpha = self.alpha, None
         if self.is_palette:
             self.colours = dict(enumerate(RGB, 1))
             return
-        described = [_colour(text) for text in dataset.descriptions]
-        # GDAL tags any three 8-bit bands as RGB, so a description says more than a tag.
-        labels = described if set(RGB) <= set(described) else list(map(_colour, tags))
+        labels = _label(dataset.descriptions, tags)
         self.colours = {
-            band: label or ("nir" if said == "nir" else "")
-            for band, (label, said) in enumerate(zip(labels, described, strict=True), 1)
-            if band != self.alpha
+            band: label
+            for band, label in enumerate(labels, 1)
+            if band not in (self.alpha, self._empty)
         }
 
     def names(self, chosen: Sequence[int] | None = None) -> tuple[str, ...]:
         """The bands of a model that is trained on this scene, or on the `chosen` bands of it."""
         if len(self.colours) == 1 and len(chosen or GREY) == 1:
             return GREY
+        if chosen is None and len(self.colours) <= 4 and self._lacks_a_colour():
+            chosen = tuple(self.colours)
         if chosen is not None:
             # Named so that the model picks the same bands again, and no others.
             colours = {band: colour for colour, band in self._tagged().items()}
@@ -52,37 +70,55 @@ class Bands:
         """The scene's band for each of a model's bands."""
         needs = f"the model needs {len(wanted)} ({', '.join(wanted)})"
         mask = f" and a mask in band {self.alpha}" if self.alpha else ""
+        if self._empty:
+            mask = f" and only zeros in band {self._empty}"
+        spare = self.alpha or self._empty
         has = f"{self._scene} has {len(self.colours)} data band(s){mask}"
         if chosen is not None:
             if len(chosen) != len(wanted):
                 raise SceneError(f"--bands names {len(chosen)} band(s), but {needs}.")
-            if not set(chosen) <= self.colours.keys():
+            if not set(chosen) <= {*self.colours, self._empty}:
                 raise SceneError(f"{has}, so --bands can only name {_listed(self.colours)}.")
             return tuple(chosen)
         if found := self._by_colour(wanted):
             return found
-        if self._is_blank and self.alpha and len(wanted) == len(self.colours) + 1:
-            return (*self.colours, self.alpha)  # In a blank tile, data looks like a mask.
+        if self._is_blank and spare and len(wanted) == len(self.colours) + 1:
+            return (*self.colours, spare)  # In a blank tile, data looks like a mask.
         if len(self.colours) == 1 and tuple(wanted) in (RGB, GREY):
             return tuple(self.colours) * len(wanted)
         if len(self.colours) < len(wanted):
             raise SceneError(f"{has}, but {needs}. Use other imagery, or a model trained on these.")
         example = _listed(range(1, len(wanted) + 1))
+        missing = [name for name in wanted if name not in self._tagged()]
+        if self._tagged() and set(missing) <= set(RGB_NIR):
+            named = ", ".join(colour or "unnamed" for colour in self.colours.values())
+            raise SceneError(
+                f"The bands of {self._scene} are {named}, so it has no {' or '.join(missing)}, and "
+                f"{needs}. Use a model trained on these bands, or say which stand in with --bands, "
+                f"such as --bands {example}."
+            )
         raise SceneError(f"{has} and {needs}. Say which with --bands, such as --bands {example}.")
 
     def _tagged(self) -> dict[str, int]:
         """The band of each colour. One further band beside red, green and blue is near-infrared."""
-        known = {colour: band for band, colour in reversed(self.colours.items()) if colour}
+        labelled = reversed(self.colours.items())
+        known = {colour: band for band, colour in labelled if colour in RGB_NIR}
         rest = [band for band in self.colours if band not in known.values()]
-        if len(rest) == 1 and set(RGB) <= known.keys():
+        if len(rest) == 1 and set(RGB) <= known.keys() and not self.colours[rest[0]]:
             known.setdefault("nir", rest[0])
         return known
+
+    def _lacks_a_colour(self) -> bool:
+        """Whether the file names its bands, and they make no picture in true colour."""
+        return any(self.colours.values()) and self._by_colour(RGB) is None
 
     def _by_colour(self, wanted: Sequence[str]) -> tuple[int, ...] | None:
         known = self._tagged()
         known |= {f"band{band}": band for band in self.colours if band not in known.values()}
-        if not known.keys() & set(RGB) and len(self.colours) in (3, 4):
-            known |= zip(RGB_NIR, self.colours, strict=False)  # File order, as QGIS shows it.
+        in_file_order = dict(zip(RGB_NIR, self.colours, strict=False))  # As QGIS shows it.
+        fits = all(self.colours[band] in ("", colour) for colour, band in in_file_order.items())
+        if fits and len(self.colours) in (3, 4):
+            known |= in_file_order
         return tuple(known[name] for name in wanted) if set(wanted) <= known.keys() else None
 
 
@@ -90,17 +126,46 @@ def _listed(bands: Any) -> str:
     return ",".join(map(str, bands))
 
 
+def _label(descriptions: Sequence[str | None], tags: Sequence[str]) -> list[str]:
+    """Each band's colour, or "" where nothing says it."""
+    described, tagged = list(map(_colour, descriptions)), list(map(_colour, tags))
+    if len(described) > 1 and len(set(described)) == 1 and described[0] != _OTHER:
+        return tagged  # The word is from something else, such as the name of a source file.
+    # GDAL tags any three 8-bit bands as RGB, so a description says more than a tag.
+    pairs = list(zip(described, tagged, strict=True))
+    if any(said and tag and said != tag for said, tag in pairs):
+        return described
+    return [said or tag for said, tag in pairs]
+
+
+@lru_cache(maxsize=1024)
 def _colour(text: str | None) -> str:
-    word = "".join(filter(str.isalnum, (text or "").lower()))
-    return word if word in RGB else "nir" if word in _NIR_NAMES else ""
+    lower = (text or "").lower()
+    words = " ".join(re.findall(r"[a-z]+|\d+", lower))
+    for colour, pattern in _WORDS.items():
+        if re.search(rf"\b({pattern})\b", words):
+            return colour
+    # A wavelength, or a range of them, as ENVI and some cameras give.
+    number = r"(\d+(?:\.\d+)?)"
+    found = re.search(rf"{number}(?: ?- ?{number})? ?(nm|nanomet|[uµμ]m|micro)", lower)
+    if found is None:
+        return ""
+    low, high, unit = found.groups()
+    centre = (float(low) + float(high or low)) / 2 * (1 if unit.startswith("n") else 1000)
+    fitting = (colour for colour, (least, most) in _NANOMETRES.items() if least <= centre <= most)
+    return next(fitting, _OTHER)
 
 
-def _find_alpha(tags: list[str], sample: Callable[[], NDArray[Any]]) -> int | None:
+def _find_alpha(
+    tags: list[str], descriptions: Sequence[str | None], sample: Callable[[], NDArray[Any]]
+) -> int | None:
     """The band that is a mask. Its values decide, since GDAL tags any fourth byte band as alpha."""
     tagged = "alpha" in tags
     if not tagged and (len(tags) in (1, 3) or _colour(tags[-1])):
         return None
     index = tags.index("alpha") if tagged else len(tags) - 1
+    if _colour(descriptions[index]):
+        return None
     values = sample()[index]
     shown = values[(values != 0) & np.isfinite(values)]
     if not len(shown):

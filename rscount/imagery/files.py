@@ -1,19 +1,26 @@
 """Finding rasters and opening them with GDAL."""
 
 import os
+import re
+import tempfile
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote
 
 import rasterio
+from rasterio._env import set_proj_data_search_path
 from rasterio._err import CPLE_BaseError
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
+from rscount.environment import DATA_VARIABLES, wheel_proj_data
 from rscount.errors import ConnectionLostError, SceneError, reason
+from rscount.imagery.damage import failing_on_lost_parts
 from rscount.redaction import redact
 
 PathLike = str | os.PathLike[str]
@@ -25,15 +32,59 @@ RASTER_ENDINGS = frozenset(
 )
 CACHE_BYTES = 96 * 2**20
 """Holds the tiles that one row of blocks shares with the next."""
+_REMOTE = re.compile(
+    r"(?i)\b(https?|ftp|s3|gs|az|oss)://|/vsi(curl|s3|gs|az|adls|oss|swift|webhdfs|hdfs)[/?_]"
+)
+_GDAL_NAME = re.compile(r"/vsi|[A-Za-z][\w+]+:")
+"""How an archive's member or a subdataset starts, such as `NETCDF:a.nc:band`. Not a drive."""
+_ENDS_IN_OPTIONS = re.compile(r"/vsicurl\?.*url=.*([?&]|%3[Ff])")
+"""GDAL would add `.ovr` to the last option, and take the raster for its own overview for ever."""
+_STRAY_BYTES = {0xDC00 + byte: byte for byte in range(128, 256)}
+"""From Python's stand-in for each byte of a name that is not UTF-8, to its Latin-1 letter."""
+_NO_SILENT_GAPS = {
+    # GDAL loses the errors of a mosaic's sources on its threads, and gives zeros.
+    "VRT_NUM_THREADS": 1,
+    "GTI_NUM_THREADS": 1,
+    # Else a source that once failed to open is lost to every VRT; see `damage.set_aside`.
+    "VRT_SHARED_SOURCE": "YES",
+    # These shortcuts give zeros or rubbish, not an error, for a file that is cut short.
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
+    "GDAL_ONE_BIG_READ": "NO",
+    "GTIFF_DIRECT_IO": "NO",
+    "GTIFF_IGNORE_READ_ERRORS": "NO",
+}
 
 
 def is_remote(source: str) -> bool:
-    return urlsplit(source).scheme in ("http", "https", "s3", "gs", "az") or "/vsicurl" in source
+    return _REMOTE.search(source) is not None
 
 
 def display_name(source: str) -> str:
-    """`source` without the password or signed query that a URL may carry."""
-    return source if os.path.exists(source) else redact(source)
+    """`source` as text that can be shown and stored: no password, signed query or stray byte."""
+    return (source if os.path.exists(source) else redact(source)).translate(_STRAY_BYTES)
+
+
+def short_names(sources: list[str]) -> list[str]:
+    """What points call each scene: its file name, with its folders where two files share that.
+
+    An absolute path loses the folders that tell nothing apart, such as the user's home.
+    """
+    namesakes = defaultdict(list)
+    for source in sources:
+        namesakes[os.path.basename(source)].append(source)
+    names = {}
+    for name, group in namesakes.items():
+        if len(group) == 1:
+            names[group[0]] = name
+            continue
+        paths = [Path(source).parts for source in group]
+        depths = range(2, max(map(len, paths)) + 1)
+        telling = (n for n in depths if len({parts[-n:] for parts in paths}) == len(set(paths)))
+        depth = next(telling, 1)
+        for source, parts in zip(group, paths, strict=True):
+            is_absolute = os.path.isabs(source) and not is_remote(source)
+            names[source] = os.path.join(*parts[1:][-depth:]) if is_absolute else source
+    return [names[source] for source in sources]
 
 
 def list_files(folder: Path) -> list[Path]:
@@ -58,29 +109,14 @@ def is_raster(path: Path) -> bool:
     return path.suffix.lower() in RASTER_ENDINGS
 
 
-def find_scenes(sources: Iterable[PathLike]) -> list[str]:
-    """Files and URLs as given, with each folder replaced by the rasters in it."""
-    scenes = []
-    for source in [os.fspath(given) for given in sources]:
-        if os.path.isdir(source):
-            rasters = [str(path) for path in list_files(Path(source)) if is_raster(path)]
-            if not rasters:
-                raise SceneError(f"{source} holds no rasters. Name a scene, or a folder of them.")
-            scenes += rasters
-        else:
-            scenes.append(source)
-    return list(dict.fromkeys(scenes))
-
-
-def gdal_settings(threads: int = 1) -> Any:
-    """The context in which scenes are read. A variable that the user has set is left alone."""
+@contextmanager
+def gdal_settings(threads: int = 1) -> Iterator[None]:
+    """The context in which scenes are read. A user's own variables tune all but its safety."""
     settings = {
         "GDAL_CACHEMAX": CACHE_BYTES,
         "GDAL_NUM_THREADS": threads,
         # Sidecars are looked for by name: listing a bucket can take longer than the count.
         "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",
-        # That shortcut returns rubbish, not an error, for a PNG that is cut short.
-        "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
         # Else a later call in this process is served the bytes of a broken or older download.
         "CPL_VSIL_CURL_NON_CACHED": "/vsicurl/:/vsis3/:/vsigs/:/vsiaz/",
         "GDAL_HTTP_CONNECTTIMEOUT": 20,
@@ -89,9 +125,25 @@ def gdal_settings(threads: int = 1) -> Any:
         "GDAL_HTTP_MAX_RETRY": 2,
         "GDAL_HTTP_RETRY_DELAY": 1,
     }
-    return rasterio.Env(
-        **{name: value for name, value in settings.items() if name not in os.environ}
-    )
+    tuning = {name: value for name, value in settings.items() if name not in os.environ}
+    with rasterio.Env(**tuning, **_NO_SILENT_GAPS):
+        if any(name in os.environ for name in DATA_VARIABLES):
+            _mend_proj_data()
+        yield
+
+
+def _mend_proj_data() -> None:
+    """Where another program's PROJ data has broken rasterio, give it the data of its own wheel."""
+    try:
+        rasterio.CRS.from_user_input("urn:ogc:def:crs:EPSG::32631")
+    except CRSError as error:
+        folder = wheel_proj_data()
+        if folder is None:
+            raise SceneError(
+                f"PROJ cannot read its database: {reason(error)}. Unset PROJ_LIB and PROJ_DATA, "
+                "which may name another program's copy."
+            ) from error
+        set_proj_data_search_path(str(folder))
 
 
 def reading_threads() -> int:
@@ -100,17 +152,63 @@ def reading_threads() -> int:
 
 def open_raster(source: str, **options: object) -> DatasetReader:
     kind = _NEEDS_CONVERSION.get(Path(source).suffix.lower())
-    if not (is_remote(source) or source.startswith("/vsi") or os.path.exists(source)):
-        raise SceneError(f"{source} does not exist. Check the path.")
+    if not (is_remote(source) or _GDAL_NAME.match(source) or os.path.exists(source)):
+        raise SceneError(f"{display_name(source)} does not exist. Check the path.")
     advice = "Check that it is a whole raster that QGIS can open."
     if kind:
         advice = f"{kind} needs a licensed driver: in QGIS, use Export > Save As to make a GeoTIFF."
     with reading(source, advice), warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         # As a Path, a local name is not mistaken for a URL or an archive.
-        return rasterio.open(
-            Path(source).absolute() if os.path.exists(source) else source, **options
-        )
+        name = _name_for_gdal(source) if os.path.exists(source) else source
+        with _without_sidecars() if _ENDS_IN_OPTIONS.search(source) else nullcontext():
+            return rasterio.open(name, **options)
+
+
+def _without_sidecars() -> Any:
+    return rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR")
+
+
+def _name_for_gdal(file: str) -> Path:
+    """rasterio takes only UTF-8, so a file with another name is opened through a link."""
+    path = Path(file).absolute()
+    if str(path).translate(_STRAY_BYTES) == str(path):
+        return path
+    if path.name.translate(_STRAY_BYTES) == path.name:
+        return _link_to(path.parent) / path.name
+    links = _links_in(path.parent, path.parent.stat().st_mtime_ns)
+    return links / _ascii_name(path)
+
+
+def _ascii_name(path: Path) -> str:
+    return quote(os.fsencode(path.name))
+
+
+@cache
+def _links() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="rscount-")
+
+
+@cache
+def _link_to(folder: Path) -> Path:
+    link = Path(tempfile.mkdtemp(dir=_links().name), "folder")
+    link.symlink_to(folder)
+    return link
+
+
+@cache
+def _links_in(folder: Path, version: int) -> Path:
+    """A link to each entry of `folder`, so that GDAL finds the sidecars too."""
+    links = Path(tempfile.mkdtemp(dir=_links().name))
+    for entry in folder.iterdir():
+        (links / _ascii_name(entry)).symlink_to(entry)
+    return links
+
+
+def real_name(file: str) -> str:
+    """The user's own name for a file that GDAL lists, which may be one of those links."""
+    is_link = _links.cache_info().currsize and file.startswith(_links().name)
+    return os.path.realpath(file) if is_link else file
 
 
 def write_geotiff(
@@ -129,15 +227,32 @@ def write_geotiff(
 
 @contextmanager
 def reading(
-    source: str, advice: str = "It is cut short or damaged: get a whole copy."
+    source: str,
+    advice: str = "It is cut short or damaged, or a part of it is missing: get a whole copy.",
+    urls: Sequence[str] = (),
 ) -> Iterator[None]:
-    """Turn GDAL's failures into one line that names the file."""
+    """Turn GDAL's failures, and those that it passes over, into one line that names the file.
+
+    Args:
+        source: The raster that is read.
+        advice: What to do if it is local.
+        urls: The remote files that it is made of, if it is a VRT.
+    """
+    urls = [source] if is_remote(source) else urls
+    # On threads, GDAL neither repeats nor reports a range request that fails. Without them it
+    # still asks for all the tiles of a window at once.
+    threads = rasterio.Env(GDAL_NUM_THREADS=1) if urls else nullcontext()
     try:
-        yield
-    except (RasterioError, CPLE_BaseError) as error:
+        with threads, failing_on_lost_parts():
+            yield
+    except (RasterioError, CPLE_BaseError, UnicodeError) as error:
         name, why = display_name(source), reason(error)
-        if is_remote(source):
-            why = why.replace(source, name).replace("?" + urlsplit(source).query, "")
-            advice = "Check the address and the connection, then run again with --resume."
-            raise ConnectionLostError(f"Cannot read {name}: {why}. {advice}") from error
-        raise SceneError(f"Cannot read {name}: {why}. {advice}") from error
+        if not urls:
+            raise SceneError(f"Cannot read {name}: {why}. {advice}") from error
+        why = redact(why)
+        for url in urls:  # GDAL takes what follows a token's last slash for the file's name.
+            if "/" in url.partition("?")[2].rstrip("/"):
+                why = why.replace(url.rstrip("/").rpartition("/")[2], "…")
+        advice = "Check the address and the connection, then run again with --resume."
+        # Without its cause, which a traceback would show with the secrets in it.
+        raise ConnectionLostError(f"Cannot read {name}: {why}. {advice}") from None

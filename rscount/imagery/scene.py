@@ -3,24 +3,40 @@
 import logging
 import math
 import os
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import rasterio
 from numpy.typing import NDArray
+from rasterio.crs import CRS
 from rasterio.enums import MaskFlags, Resampling
+from rasterio.errors import RasterioIOError
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from rscount import limits
 from rscount.errors import SceneError
 from rscount.imagery.bands import Bands
-from rscount.imagery.files import PathLike, display_name, find_scenes, open_raster, reading
+from rscount.imagery.damage import check_vrt_window, set_aside
+from rscount.imagery.files import (
+    PathLike,
+    display_name,
+    is_raster,
+    is_remote,
+    list_files,
+    open_raster,
+    reading,
+)
 from rscount.imagery.georeference import Georeference
+from rscount.imagery.overviews import can_be_stale, find_older_overviews, shows_the_same
+from rscount.imagery.parts import find_mask_file, list_parts, read_prj
 from rscount.imagery.pixels import Mask, Rect
 from rscount.imagery.sample import sample_pixels
+from rscount.imagery.selection import LeftOut, describe_left_out, select_imagery
 
 log = logging.getLogger(__name__)
 
@@ -41,15 +57,23 @@ class Scene:
         self._reopening: dict[str, str] = {}
         self.peers: tuple[Scene, ...] = ()
         """The chips whose tone this one shares; see `tone.share_tone`."""
+        self._urls: list[str] = []
+        self._mask_file: str | None = None
+        self._open_mask: DatasetReader | None = None
+        with self._reading():
+            self.files = list_parts(self._dataset())
+            """Every file and URL that the scene depends on."""
+        self._urls = list(filter(is_remote, self.files))
+        if self._urls and not is_remote(source):
+            self.close()  # A VRT may have opened its URLs already, to be read on threads.
         dataset = self._dataset()
         if dataset.driver == "GTiff":  # Parsing the CRS again is most of opening a small file.
             self._reopening = {"GEOREF_SOURCES": "PAM"}
-        with reading(source):
+        with self._reading():
             _refuse_unusable(dataset, self.name)
             self.width: int = dataset.width
             self.height: int = dataset.height
             self.dtype: str = dataset.dtypes[0]
-            self.files: list[str] = dataset.files
             self.nodata: float | None = dataset.nodata
             self.band_scales: tuple[float, ...] = dataset.scales
             self.band_offsets: tuple[float, ...] = dataset.offsets
@@ -57,10 +81,12 @@ class Scene:
             tags = dataset.tags()
             self.has_exif_rotation = tags.get("EXIF_Orientation", "1") not in ("0", "1")
             self.description: str = tags.get("TIFFTAG_IMAGEDESCRIPTION", "")
-            self.georeference = Georeference(dataset, gsd)
+            self.georeference = Georeference(self._with_prj(dataset), gsd)
             self.bands = Bands(dataset, self.name, self.sample)
-            # GDAL's own alpha and nodata masks are wrong for near-infrared and for dark ground.
-            self.has_mask_band = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+            if not _has_own_mask(dataset) and (mask := find_mask_file(self._address)):
+                self._mask_file = mask
+                self.files.append(mask)
+            self.has_mask_band = _has_own_mask(dataset) or self._mask_file is not None
             self._palette = _palette(dataset) if self.bands.is_palette else None
         size = self.georeference.pixel_size
         if size is not None and not all(0 < side < math.inf for side in size):
@@ -79,22 +105,46 @@ class Scene:
         self._sample = None
         while self._open:
             self._open.popitem()[1].close()
+        if self._open_mask is not None:
+            self._open_mask.close()
+            self._open_mask = None
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            with reading(self.source, urls=self._urls):
+                yield
+        except SceneError:
+            for level, dataset in list(self._open.items()):
+                if dataset.driver == "VRT":
+                    set_aside(self._open.pop(level))
+            raise
+
+    def _with_prj(self, dataset: DatasetReader) -> DatasetReader:
+        """GDAL reads a world file, but not the `.prj` that goes with it."""
+        found = read_prj(dataset, self._address)
+        if found is None:
+            return dataset
+        prj, crs = found
+        self.files.append(prj)
+        return _WithCrs(dataset, crs)
 
     def _dataset(self, overview: int | None = None) -> DatasetReader:
         if overview not in self._open:
             level = {} if overview is None else {"overview_level": overview}
-            self._open[overview] = open_raster(self._address, **self._reopening, **level)
+            with self._reading() if self._urls else nullcontext():
+                self._open[overview] = open_raster(self._address, **self._reopening, **level)
         return self._open[overview]
 
     def sample(self) -> NDArray[Any]:
         if self._sample is None:
-            with reading(self.source), self._cache_limit(self._dataset()):
+            with self._reading(), self._cache_limit(self._dataset()):
                 self._sample = sample_pixels(self._dataset())
         return self._sample
 
     def shrunk(self, side: int) -> NDArray[Any]:
         """The whole of the first band, averaged down to `side` pixels each way."""
-        with reading(self.source):
+        with self._reading():
             how = {"out_shape": (side, side), "resampling": Resampling.average}
             return np.asarray(self._dataset().read(1, **how))
 
@@ -102,11 +152,29 @@ class Scene:
         """The coarsest overview that is still twice as fine as needed, and its extent."""
         level = None
         if reduction >= 4 and self._palette is None:
-            factors = self._dataset().overviews(1)
+            factors = self._overview_factors
             usable = [i for i, factor in enumerate(factors) if factor <= reduction / 2]
             level = max(usable, key=factors.__getitem__, default=None)
         dataset = self._dataset(level)
         return level, Rect(0, 0, dataset.width, dataset.height)
+
+    @cached_property
+    def _overview_factors(self) -> list[int]:
+        """Empty where the overviews show other pixels than the scene now has."""
+        with self._reading():
+            dataset = self._dataset()
+            factors: list[int] = dataset.overviews(1)
+            if not factors or not can_be_stale(dataset, self.files):
+                return factors
+            finest = self._dataset(factors.index(min(factors)))
+            if not find_older_overviews(self.files) and shows_the_same(dataset, finest):
+                return factors
+        log.info(
+            "The overviews of %s may be out of date, so they are not used. Build them again to "
+            "read it faster.",
+            self.name,
+        )
+        return []
 
     def read(
         self, rect: Rect, bands: tuple[int, ...], level: int | None = None
@@ -117,8 +185,10 @@ class Scene:
         stored = bands if self._palette is None else (1,)
         alpha = (self.bands.alpha,) if self.bands.alpha else ()
         masks: list[Mask] = []
-        with reading(self.source), self._cache_limit(dataset):
+        with self._reading(), self._cache_limit(dataset):
             raw = dataset.read(stored + alpha, window=window)
+            if dataset.driver == "VRT":
+                check_vrt_window(dataset, window)
             if self.has_mask_band:
                 masks.append(self._read_mask_band(rect, dataset))
         if alpha:
@@ -136,8 +206,13 @@ class Scene:
         window = Window(
             rect.left * across, rect.top * down, rect.width * across, rect.height * down
         )
-        mask = self._dataset().read_masks(1, window=window, out_shape=(rect.height, rect.width))
-        return np.asarray(mask > 0)
+        how = {"window": window, "out_shape": (rect.height, rect.width)}
+        if self._mask_file is not None:
+            self._open_mask = self._open_mask or open_raster(self._mask_file)
+            return np.asarray(self._open_mask.read(1, **how) > 0)
+        if not _has_own_mask(self._dataset()):  # It is looked for anew each time the file opens.
+            raise RasterioIOError("its mask can no longer be read")
+        return np.asarray(self._dataset().read_masks(1, **how) > 0)
 
     def _cache_limit(self, dataset: DatasetReader) -> AbstractContextManager[object]:
         """A row of blocks of a wide striped file is large already, so GDAL must not hold it too.
@@ -154,17 +229,81 @@ class Scene:
         return nullcontext()
 
 
+class _WithCrs:
+    """A dataset, with a CRS in place of the one that it lacks."""
+
+    def __init__(self, dataset: DatasetReader, crs: CRS) -> None:
+        self._dataset, self.crs = dataset, crs
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._dataset, name)
+
+
 def open_scenes(sources: PathLike | Iterable[PathLike], gsd: float | None) -> list[Scene]:
-    """Rasters, folders of them or URLs. Every scene is checked before any is used."""
-    scenes = []
-    for source in find_scenes([sources] if isinstance(sources, str | os.PathLike) else sources):
+    """The scenes of `gather_scenes`, with a warning that names what was left out."""
+    scenes, left_out = gather_scenes(sources, gsd)
+    if left_out:
+        log.warning("Left out: %s.", describe_left_out(left_out))
+    return scenes
+
+
+def gather_scenes(
+    sources: PathLike | Iterable[PathLike], gsd: float | None
+) -> tuple[list[Scene], list[LeftOut]]:
+    """The scenes to count, each checked before any is used, and the files that are left out.
+
+    Args:
+        sources: Rasters, folders of them or URLs.
+        gsd: Ground metres a pixel, for scenes with no georeference.
+    """
+    given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    names = [os.fspath(source) for source in given]
+    first_names: dict[object, str] = {}
+    opened, repeated = [], []
+    for source in _expand_folders(names):
+        identity = _identity(source)
+        if identity in first_names:
+            first = display_name(first_names[identity])
+            repeated.append(LeftOut(display_name(source), f"the same file as {first}"))
+            continue
+        first_names[identity] = source
         with Scene(source, gsd) as scene:
-            scenes.append(scene)
+            opened.append(scene)
+    named = {first_names[_identity(name)] for name in names if not os.path.isdir(name)}
+    scenes, left_out = select_imagery(opened, named)
     if not scenes:
-        raise SceneError("There is no scene. Name a raster, a folder or a URL.")
+        found = f"There is no imagery in {describe_left_out(left_out)}" if left_out else None
+        raise SceneError(f"{found or 'There is no scene'}. Name a raster, a folder or a URL.")
     if gsd is not None and all(scene.georeference.crs for scene in scenes):
         log.warning("--gsd is ignored, since the georeference gives the pixel size.")
-    return scenes
+    return scenes, left_out + repeated
+
+
+def _expand_folders(names: list[str]) -> list[str]:
+    sources = []
+    for name in names:
+        if os.path.isdir(name):
+            rasters = [str(path) for path in list_files(Path(name)) if is_raster(path)]
+            if not rasters:
+                raise SceneError(f"{name} holds no rasters. Name a scene, or a folder of them.")
+            sources += rasters
+        else:
+            sources.append(name)
+    return list(dict.fromkeys(sources))
+
+
+def _identity(source: str) -> object:
+    """The same for every name of one file."""
+    if not os.path.exists(source):
+        return source.removeprefix("/vsicurl/")
+    status = os.stat(source)
+    # Some network drives give every file the number 0.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(source)
+
+
+def _has_own_mask(dataset: DatasetReader) -> bool:
+    """GDAL's alpha and nodata masks do not count: they are wrong for near-infrared and shadow."""
+    return bool(dataset.mask_flag_enums[0] == [MaskFlags.per_dataset])
 
 
 def _palette(dataset: DatasetReader) -> NDArray[np.uint8]:
@@ -177,6 +316,14 @@ def _palette(dataset: DatasetReader) -> NDArray[np.uint8]:
 
 
 def _refuse_unusable(dataset: DatasetReader, name: str) -> None:
+    if not dataset.count and dataset.subdatasets:
+        example = display_name(dataset.subdatasets[0])
+        raise SceneError(f"{name} holds several rasters. Name one, such as '{example}'.")
+    if dataset.driver in ("ENVI", "PCIDSK") and is_remote(dataset.name):
+        raise SceneError(
+            f"{name} is in {dataset.driver} format, where a lost connection reads as black ground. "
+            "Download it, or serve it as a GeoTIFF."
+        )
     if not dataset.count or dataset.dtypes[0].startswith("complex"):
         raise SceneError(f"{name} has no image bands. Save the imagery in it as a GeoTIFF.")
     if len(set(dataset.dtypes)) > 1:

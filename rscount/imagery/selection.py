@@ -61,8 +61,8 @@ def select_imagery(
             reason = _judge_one_band(scene, in_colour, is_named=is_named)
             if reason is not None:
                 reasons[scene] = reason
-    found = [scene for scene in rest if scene not in reasons and scene.source not in named]
-    reasons |= _copies(found)
+    copies = _copies([scene for scene in rest if scene not in reasons])
+    reasons |= {scene: reason for scene, reason in copies.items() if scene.source not in named}
     kept = [scene for scene in scenes if scene not in reasons]
     return kept, [LeftOut(scene.name, reasons[scene]) for scene in scenes if scene in reasons]
 

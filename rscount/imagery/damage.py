@@ -1,0 +1,127 @@
+"""Noticing the damage that GDAL reads past: it fills pixels with zeros, or drops a mask."""
+
+import logging
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from rasterio.errors import RasterioIOError
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+_LOGGERS = [logging.getLogger(name) for name in ("rasterio._env", "rasterio._err")]
+"""Where rasterio puts what GDAL says in a call that does not fail."""
+_LOST_PART = re.compile(
+    r"Failed to read directory at offset \d+"  # A TIFF's mask or overviews.
+    r"|IO error during reading of \"\w+\""  # Its georeference or nodata value.
+    r"|Cannot read offset/size for strile"  # Its index of tiles.
+    r"|HTTP response code on \S+: (0|408|429|5\d\d)\b"  # A sidecar that may or may not exist.
+)
+_PCIDSK_BLOCK = 512
+_failed_vrts: list[DatasetReader] = []
+
+
+class _Listener(logging.Filter):
+    """Hears GDAL while any thread reads. The program's own log gets only what it asked for."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = threading.Lock()
+        self._heard: dict[int, list[list[str]]] = {}
+        """For each thread, a list for each of its nested reads."""
+        self._own_levels: dict[str, int] = {}
+        self._shown_levels: dict[str, int] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        reads = self._heard.get(threading.get_ident())
+        if reads and (found := _LOST_PART.search(record.getMessage())):
+            reads[-1].append(found[0])
+        return record.levelno >= self._shown_levels[record.name]
+
+    @contextmanager
+    def listen(self) -> Iterator[list[str]]:
+        thread = threading.get_ident()
+        heard: list[str] = []
+        with self._lock:
+            if not self._heard:
+                self._attach()
+            self._heard.setdefault(thread, []).append(heard)
+        try:
+            yield heard
+        finally:
+            with self._lock:
+                self._heard[thread].pop()
+                if not self._heard[thread]:
+                    del self._heard[thread]
+                if not self._heard:
+                    self._detach()
+
+    def _attach(self) -> None:
+        for logger in _LOGGERS:
+            self._own_levels[logger.name] = logger.level
+            self._shown_levels[logger.name] = logger.getEffectiveLevel()
+            logger.addFilter(self)
+            logger.setLevel(min(logging.INFO, logger.getEffectiveLevel()))
+
+    def _detach(self) -> None:
+        for logger in _LOGGERS:
+            logger.setLevel(self._own_levels[logger.name])
+            logger.removeFilter(self)
+
+
+_listener = _Listener()
+
+
+@contextmanager
+def failing_on_lost_parts() -> Iterator[None]:
+    """Raise where GDAL only remarks that it could not read a part of a raster."""
+    with _listener.listen() as heard:
+        yield
+    if heard:
+        raise RasterioIOError(heard[0])
+
+
+def set_aside(vrt: DatasetReader) -> None:
+    """Keep a VRT that failed open for good, and never read it again.
+
+    GDAL remembers a source that did not open under the VRT's place in memory. Another VRT in that
+    place would get zeros for the source, even once it is mended, and no error.
+    """
+    _failed_vrts.append(vrt)
+
+
+def check_vrt_window(vrt: DatasetReader, window: Window) -> None:
+    """Raise if GDAL has given zeros for a source all the same, as it does for an unshared one."""
+    # Unlike a read, a checksum shows a failure that has no message.
+    if _failed_vrts and vrt.checksum(1, window=window) < 0:
+        raise RasterioIOError("a source failed earlier in this program, which must be restarted")
+
+
+def check_length(file: str, needed: int) -> None:
+    """Raise if the local `file` has fewer than `needed` bytes."""
+    if os.path.isfile(file) and (size := os.path.getsize(file)) < needed:
+        raise RasterioIOError(f"{os.path.basename(file)} has {size:,} of its {needed:,} bytes")
+
+
+def check_raw_file(dataset: DatasetReader) -> None:
+    """Raise if `dataset` is cut short, in the formats where GDAL allows that."""
+    if dataset.driver == "ENVI":
+        header = dataset.tags(ns="ENVI")
+        if header.get("file_compression", "0") == "0":
+            values = dataset.width * dataset.height * dataset.count
+            size = values * np.dtype(dataset.dtypes[0]).itemsize
+            check_length(dataset.name, int(header.get("header_offset", 0)) + size)
+    elif dataset.driver == "PCIDSK" and os.path.isfile(dataset.name):
+        with open(dataset.name, "rb") as file:
+            start = file.read(_PCIDSK_BLOCK)
+        first_block, blocks = int(start[304:320]), int(start[320:336])
+        check_length(dataset.name, (first_block - 1 + blocks) * _PCIDSK_BLOCK)
+    elif dataset.driver in ("GPKG", "MBTiles") and os.path.isfile(dataset.name):
+        # SQLite misses only a cut within its last page.
+        with open(dataset.name, "rb") as file:
+            page = int.from_bytes(file.read(18)[16:])
+        size = os.path.getsize(dataset.name)
+        check_length(dataset.name, size + -size % page)

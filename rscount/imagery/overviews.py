@@ -1,0 +1,65 @@
+"""Whether a raster's overviews still show its pixels. GDAL uses them whatever they show."""
+
+import os
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+from PIL import Image
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from rscount.imagery.pixels import Floats
+
+_PLACES = (0.2, 0.5, 0.8)
+"""Where the two are compared, as shares of each side."""
+_CELLS = 4
+"""Cells a side at each place."""
+_CELL_PIXELS = 8
+"""Overview pixels a side of a cell: their mean is much the same however they were resampled."""
+_MISMATCH = 0.2
+"""The difference, as a share of the spread between cells, that resampling cannot explain."""
+
+
+def find_older_overviews(files: Sequence[str]) -> str | None:
+    """An `.ovr` among a scene's `files` that was written before the pixels that it stands for."""
+    local = [file for file in files if os.path.exists(file)]
+    for file in local:
+        stem, ending = os.path.splitext(file)
+        if ending.lower() != ".ovr" or not os.path.exists(stem):
+            continue
+        owners = [stem]
+        if stem.lower().endswith(".vrt"):
+            owners = [name for name in local if not name.lower().endswith((".ovr", ".xml"))]
+        if os.path.getmtime(file) < max(map(os.path.getmtime, owners)):
+            return file
+    return None
+
+
+def can_be_stale(dataset: DatasetReader, files: Sequence[str]) -> bool:
+    """A COG is written whole, and a JPEG's or JPEG 2000's own levels are its pixels."""
+    if any(file.lower().endswith((".ovr", ".aux", ".rrd")) for file in files):
+        return True
+    is_cog = dataset.tags(ns="IMAGE_STRUCTURE").get("LAYOUT") == "COG"
+    return dataset.driver in ("GTiff", "VRT", "HFA") and not is_cog
+
+
+def shows_the_same(full: DatasetReader, overview: DatasetReader) -> bool:
+    """Compare the first band of `full` and of its finest `overview` at a few places."""
+    side = min(_CELLS * _CELL_PIXELS, *overview.shape)
+    across, down = full.width / overview.width, full.height / overview.height
+    theirs, ours = [], []
+    for y, x in product(_PLACES, repeat=2):
+        left, top = int(x * (overview.width - side)), int(y * (overview.height - side))
+        theirs.append(_cell_means(overview, Window(left, top, side, side)))
+        window = Window(left * across, top * down, side * across, side * down)
+        ours.append(_cell_means(full, window.round_offsets().round_lengths()))
+    difference = np.abs(np.subtract(ours, theirs)).mean()
+    return bool(difference <= _MISMATCH * np.std(ours))
+
+
+def _cell_means(dataset: DatasetReader, window: Window) -> Floats:
+    # Averaged here, since GDAL would take a smaller picture from the overviews.
+    values = np.nan_to_num(dataset.read(1, window=window, out_dtype="float32"))
+    cells = Image.fromarray(values).resize((_CELLS, _CELLS), Image.Resampling.BOX)
+    return np.asarray(cells, np.float64)
