@@ -12,7 +12,7 @@ from rscount.counting.merging import RADIUS, first_sighting, merge
 from rscount.counting.spool import Spool
 from rscount.imagery.ground import Ground, check_overlap_setting, common_crs
 from rscount.imagery.ground import Overlap as Overlap
-from rscount.imagery.pixels import Floats, Mask
+from rscount.imagery.pixels import Floats, Mask, Rect
 from rscount.imagery.scene_ground import SceneGround, carry, extent_in
 from rscount.imagery.shapes import contacts
 from rscount.imagery.view import View
@@ -27,11 +27,13 @@ class Mosaic:
         touching = [] if overlap == "keep" else contacts([v.scene.georeference for v in views])
         check_overlap_setting(overlap, [view.scene for view in views], touching)
         self._earlier: dict[int, list[int]] = defaultdict(list)
-        self._neighbours: dict[int, list[int]] = defaultdict(list)
-        for earlier, later, _ in touching:
-            self._earlier[later].append(earlier)
-            self._neighbours[later].append(earlier)
-            self._neighbours[earlier].append(later)
+        self._touching = {scene for contact in touching for scene in contact[:2]}
+        self._overlapping: dict[int, list[int]] = defaultdict(list)
+        for contact in touching:
+            self._earlier[contact.later].append(contact.earlier)
+            if contact.shares_ground:
+                self._overlapping[contact.later].append(contact.earlier)
+                self._overlapping[contact.earlier].append(contact.later)
         self._border_points: dict[int, Floats] = {}
 
     def ground(self, spool: Spool, area: Area | None) -> Ground:
@@ -46,13 +48,11 @@ class Mosaic:
         points = merge(spool.passes(scene))
         has_size = self.views[scene].scene.georeference.pixel_size is not None
         area = spool.square_metres(scene) if has_size else None
-        if scene not in self._neighbours:
+        if scene not in self._touching:
             return points, area
-        earlier = [self._surveyed(spool, other) for other in self._earlier[scene]]
-        surveyed = self._surveyed(spool, scene)
-        new = surveyed.without(earlier)
-        if has_size and new.blocks != surveyed.blocks:
-            area = new.square_metres()
+        earlier = [self._surveyed(spool, i) for i in self._overlapping[scene] if i < scene]
+        if has_size and earlier:
+            area = self._surveyed(spool, scene).without(earlier).square_metres()
         return self._new_points(scene, points, earlier), area
 
     def _surveyed(self, spool: Spool, scene: int) -> SceneGround:
@@ -62,11 +62,12 @@ class Mosaic:
         self, scene: int, points: Iterator[Found], earlier: Sequence[SceneGround]
     ) -> Iterator[Found]:
         view = self.views[scene]
-        extents = np.array([extent_in(self.views[i], view) for i in self._neighbours[scene]])
-        low, high = extents[:, None, :2] - RADIUS, extents[:, None, 2:] + RADIUS
         held = [np.empty(0, FOUND)]
+        overlaps = [extent_in(self.views[i], view) for i in self._overlapping[scene]]
         for found in points:
-            is_shared = ((found["xy"] >= low) & (found["xy"] <= high)).all(2).any(0)
+            is_shared = ~_within(found["xy"], view.extent, -RADIUS)
+            for bounds in overlaps:
+                is_shared |= _within(found["xy"], bounds, RADIUS)
             yield found[~is_shared]
             shared = found[is_shared]
             for other in earlier:
@@ -85,6 +86,11 @@ class Mosaic:
         yield ours
 
 
+def _within(xy: Floats, bounds: Rect | Floats, margin: float) -> Mask:
+    low, high = np.subtract(bounds[:2], margin), np.add(bounds[2:], margin)
+    return np.asarray(((xy >= low) & (xy <= high)).all(1))
+
+
 def _may_be_near(xy: Floats, others: Floats) -> Mask:
     """A quick sieve that passes every point within the merging distance of one of `others`."""
 
@@ -93,4 +99,4 @@ def _may_be_near(xy: Floats, others: Floats) -> Mask:
         return np.asarray(col * limits.SCENE_SIDE + row)
 
     corners = RADIUS * np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])
-    return np.isin(cells(xy), [cells(others + corner) for corner in corners])
+    return np.isin(cells(xy), cells((others[:, None] + corners).reshape(-1, 2)))

@@ -57,7 +57,8 @@ class Ground:
     def _distinct_parts(self) -> list[SceneGround]:
         earlier = defaultdict(list)
         for contact in self.contacts:
-            earlier[contact.later].append(self.parts[contact.earlier])
+            if contact.shares_ground:
+                earlier[contact.later].append(self.parts[contact.earlier])
         return [part.without(earlier[index]) for index, part in enumerate(self.parts)]
 
     @property

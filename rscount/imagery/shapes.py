@@ -15,6 +15,8 @@ from rscount.imagery.pixels import Floats, Mask, Rect
 
 _NEAR_ANTIMERIDIAN = 10
 """Degrees. Nobody means a band round the Earth that has all its vertices so near to it."""
+_ROUNDING = 1e-9
+"""The share of a raster by which two that only adjoin may seem to overlap."""
 _MOST_CORNERS = 512
 """Of the outline of one block: enough for a shore, and quick to overlay in a thousand blocks."""
 _LONGEST_EDGE = 4
@@ -160,6 +162,11 @@ class Contact(NamedTuple):
     later: int
     overlap: float
     """The share of the smaller raster that the other covers."""
+
+    @property
+    def shares_ground(self) -> bool:
+        """Whether they do more than adjoin."""
+        return self.overlap > _ROUNDING
 
 
 def contacts(rasters: Sequence[Georeference]) -> list[Contact]:

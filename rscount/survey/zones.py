@@ -80,7 +80,8 @@ class ZoneCounts:
         return pa.table({"zone": self.names(), **self.figures}).to_pylist()
 
     def to_dict(self) -> dict[str, Any]:
-        return {"zones": self.rows(), "outside_zones": self.outside}
+        notes = {"zone_notes": list(self.layer.notes)} if self.layer.notes else {}
+        return {"zones": self.rows(), "outside_zones": self.outside, **notes}
 
     def to_frame(self) -> "geopandas.GeoDataFrame":
         import geopandas
