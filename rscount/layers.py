@@ -190,8 +190,8 @@ class _Reader:
         first = self._rows_read or 0
         self._rows_read = first + len(table)
         geometries = self._shapes(table[self._column].to_numpy(), first)
-        if is_geographic(self._crs) and (joined := join_over_antimeridian(geometries)):
-            log.info("%d shapes of %s are read as crossing the antimeridian.", joined, self._path)
+        if is_geographic(self._crs) and join_over_antimeridian(geometries):
+            self._note(f"Shapes in {self._path} are read as crossing the antimeridian.")
         geometries = _repaired(geometries)
         # GDAL calls any GeoJSON without a CRS longitude and latitude, even one in metres.
         reach = np.abs(shapely.total_bounds(geometries)) if len(geometries) else np.zeros(4)

@@ -126,6 +126,7 @@ def test_a_scene_that_was_not_counted_is_not_surveyed(tmp_path, count, scene):
     save(tmp_path / "tiles/b.tif", scene.pixels[:, :, 210:], transform=shifted(210))
     count("tiles/a.tif", "p.gpkg")
     assert summarized("p.gpkg", "tiles")["coverage"] == 0.5
+    assert summarized("p.gpkg", scene.path)["coverage"] == 0.5
 
 
 @pytest.mark.parametrize(

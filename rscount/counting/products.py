@@ -14,9 +14,10 @@ from rscount.imagery.scene_ground import SceneGround
 from rscount.imagery.view import View
 from rscount.outputs.density import check_density_name, write_density
 from rscount.outputs.formats import check_format, check_page_name, write_points
+from rscount.outputs.points import PointTable
 from rscount.outputs.styles import points_style
 from rscount.outputs.styling import place_style_beside
-from rscount.outputs.survey_record import SurveyRecord, place_record_beside
+from rscount.outputs.survey_record import CountedScene, SurveyRecord, place_record_beside
 from rscount.outputs.text import as_text, geojson
 from rscount.outputs.workspace import claim, unfinished_folder, write_whole
 
@@ -87,7 +88,7 @@ class Products:
     def write(self, result: Prediction, views: Sequence[View], ground: Ground | None) -> Prediction:
         """The points come last, so that a failure before them can be resumed."""
         table = result.table
-        table.record = self._record(table.scenes, views)
+        table.record = record = self._record(table, views)
         if self._zones is not None:
             result = replace(result, zones=self._zones.count(table, ground))
         if self._zones_out is not None and result.zones is not None:
@@ -105,16 +106,19 @@ class Products:
             self._write(self._report, lambda to: write_counting_report(to, result, views))
         if (points := self.points) is not None:
             self.workspace.publish(lambda staged: write_points(table, staged, points))
-            place_record_beside(points, table.record)
+            place_record_beside(points, record)
             spell = as_text if points.suffix.lower() == ".csv" else str
             place_style_beside(points, points_style([spell(name) for name in table.classes]))
         return result
 
-    def _record(self, names: Sequence[str], views: Sequence[View]) -> SurveyRecord:
-        scales = {name: float(view.scale.mean()) for name, view in zip(names, views, strict=True)}
+    def _record(self, table: PointTable, views: Sequence[View]) -> SurveyRecord:
+        scenes = {}
+        for name, view in zip(table.scenes, views, strict=True):
+            bounds = view.scene.georeference.bounds(table.crs)
+            scenes[name] = CountedScene(float(view.scale.mean()), bounds)
         if self._area is None:
-            return SurveyRecord(scales, overlap=self._overlap)
-        return SurveyRecord(scales, self._area.shape.wkt, self._area.crs, self._overlap)
+            return SurveyRecord(scenes, table.crs, overlap=self._overlap)
+        return SurveyRecord(scenes, table.crs, self._area.shape.wkt, self._area.crs, self._overlap)
 
     def _write(self, output: Path, write: Callable[[Path], object]) -> None:
         write_whole(output, write, overwrite=output in self._replaceable)

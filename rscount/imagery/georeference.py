@@ -19,6 +19,8 @@ Shapes = NDArray[Any]
 
 LON_LAT = "EPSG:4326"
 _WGS84 = pyproj.Geod(ellps="WGS84")
+BORDER = shapely.get_coordinates(shapely.box(0, 0, 1, 1).segmentize(1 / 16))
+"""Points along the edges of a unit square, which may bend in another CRS."""
 _PIECES = 64
 """A straight edge bends in another CRS, so one as long as the raster is cut into this many."""
 
@@ -219,13 +221,20 @@ class Georeference:
             return on_map
         return shapely.transform(on_map, lambda xy: wrapped(xy, about, crs or self.crs))
 
+    def bounds(self, crs: str | None = None) -> tuple[float, float, float, float]:
+        """Left, bottom, right and top. Over the antimeridian, one of them lies past it."""
+        xy = self.to_map(BORDER * (self.width, self.height), crs)
+        if self.crs:
+            xy = wrapped(xy, self.centre_x(crs), crs or self.crs)
+        (left, bottom), (right, top) = xy.min(0).tolist(), xy.max(0).tolist()
+        return left, bottom, right, top
+
     def surroundings(self, crs: str | None = None) -> Shapes:
         """Boxes around this raster, one for each way in which `crs` may name its ground."""
         if self.kind == "none":
             around = shapely.box(-self.width, -2 * self.height, 2 * self.width, 2 * self.height)
             return np.array([around])
-        frame = shapely.box(0, 0, self.width, self.height)
-        left, bottom, right, top = self.shape_to_map(frame, crs, self.centre_x(crs)).bounds
+        left, bottom, right, top = self.bounds(crs)
         reach = max(right - left, top - bottom) / 4
         if not np.isfinite(reach):
             return np.empty(0, object)

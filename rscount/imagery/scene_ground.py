@@ -11,7 +11,7 @@ import shapely
 from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
-from rscount.imagery.georeference import Shapes, clipped
+from rscount.imagery.georeference import BORDER, Shapes, clipped
 from rscount.imagery.pixels import Floats, Mask, Rect
 from rscount.imagery.shapes import areas_of, carry_points, outline_of, pixels_inside, rasterise
 from rscount.imagery.view import View
@@ -20,8 +20,6 @@ _WINDOW = 2048, 768
 """Pixels read at once, which are about as many as in a block of the count."""
 HAIR = 0.05
 """Pixels by which two edges that were drawn as one may differ after reprojection."""
-_BORDER = shapely.get_coordinates(shapely.box(0, 0, 1, 1).segmentize(1 / 16))
-"""Points along the edges of a unit square, which may bend in another view."""
 
 
 class GroundBlock(NamedTuple):
@@ -175,7 +173,7 @@ def carry(xy: Floats, source: View, target: View) -> Floats:
 
 def extent_in(source: View, target: View) -> Floats:
     """The bounds of one view in another's pixels."""
-    border = carry(_BORDER * source.extent[2:], source, target)
+    border = carry(BORDER * source.extent[2:], source, target)
     return np.concatenate([border.min(0), border.max(0)])
 
 

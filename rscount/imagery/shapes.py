@@ -31,20 +31,20 @@ def areas_of(shape: BaseGeometry) -> shapely.MultiPolygon:
     return shapely.MultiPolygon([part for part in parts if isinstance(part, shapely.Polygon)])
 
 
-def join_over_antimeridian(shapes: Shapes) -> int:
+def join_over_antimeridian(shapes: Shapes) -> bool:
     """Mend in place the shapes, in degrees, whose longitudes jump from 179 to -179.
 
-    Reprojection leaves them so, and as drawn they are thin bands round the Earth. Returns how many.
+    Reprojection leaves them so, as thin bands round the Earth. Returns whether there were any.
     """
     left, bottom, right, top = shapely.bounds(shapes).T
     is_band = (right - left > 360 - 2 * _NEAR_ANTIMERIDIAN) & (top - bottom < _NEAR_ANTIMERIDIAN)
-    joined = 0
+    has_joined = False
     for index in np.flatnonzero(is_band & (left > -180) & (right < 180)):
         longitudes = shapely.get_coordinates(shapes[index])[:, 0]
         if (np.abs(longitudes) > 180 - _NEAR_ANTIMERIDIAN).all():
             shapes[index] = shapely.transform(shapes[index], lambda xy: wrapped(xy, 180, LON_LAT))
-            joined += 1
-    return joined
+            has_joined = True
+    return has_joined
 
 
 def rasterise(shape: BaseGeometry, rect: Rect) -> Mask:

@@ -48,6 +48,8 @@ class PointTable:
         self.fields = FIELDS
         self.record: SurveyRecord | None = None
         """What was surveyed, where that is known."""
+        self.notes: tuple[str, ...] = ()
+        """What was guessed in reading the points from a file."""
         self.count = 0
         self._dtype = np.dtype([("xy", "f8", 2), *((f.name, f.dtype) for f in self.fields)])
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115

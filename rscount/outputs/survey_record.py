@@ -19,9 +19,17 @@ _LONGEST_LINE = 2**26
 """Bytes read at once of a GeoJSON, which may be all on one line."""
 
 
+class CountedScene(msgspec.Struct, frozen=True, array_like=True):
+    scale: float
+    """How it was resized for the model."""
+    bounds: tuple[float, float, float, float]
+
+
 class SurveyRecord(msgspec.Struct, frozen=True, omit_defaults=True):
-    scales: dict[str, float]
-    """How each scene was resized for the model, by the name that its points carry."""
+    scenes: dict[str, CountedScene]
+    """By the names that their points carry."""
+    crs: str | None = None
+    """That of their bounds."""
     aoi: str | None = None
     """The area of interest as WKT."""
     aoi_crs: str | None = None
@@ -65,7 +73,7 @@ def place_record_beside(points: Path, record: SurveyRecord) -> None:
     beside = _file_beside(points)
     if beside is None:
         return
-    is_ours = beside.is_file() and beside.read_bytes().startswith(b'{"scales"')
+    is_ours = beside.is_file() and beside.read_bytes().startswith(b'{"scenes"')
     if record.aoi is not None or record.overlap is not None:
         content = record.to_json().encode()
         write_whole(beside, lambda staged: staged.write_bytes(content), overwrite=is_ours)

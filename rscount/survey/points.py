@@ -34,6 +34,7 @@ class _Batch(NamedTuple):
     scenes: NDArray[np.str_]
     scores: Floats
     metadata: dict[str, str]
+    notes: tuple[str, ...] = ()
 
 
 def read_points(source: PathLike) -> PointTable:
@@ -62,7 +63,7 @@ def _gathered(batches: Iterable[_Batch], path: Path) -> PointTable:
     settled = settle_spellings(Counter(as_typed.class_counts()))
     names, numbers = np.unique([settled[name] for name in spellings], return_inverse=True)
     table = PointTable(names.tolist() or [UNNAMED], list(scenes) or [""], batch.crs)
-    table.record = read_record(path, batch.metadata)
+    table.record, table.notes = read_record(path, batch.metadata), batch.notes
     for records in map(np.copy, as_typed.chunks()):
         records["class"] = numbers[records["class"]]
         table.extend(records)
@@ -109,7 +110,9 @@ def _layer_batches(source: PathLike) -> Iterator[_Batch]:
         objects = layer_objects(layer)
         parts = shapely.get_num_coordinates(layer.geometries)  # Of a multipoint.
         scenes, scores = np.repeat(_scenes(layer), parts), np.repeat(_scores(layer), parts)
-        yield _Batch(objects.xy, layer.crs, objects.classes, scenes, scores, layer.metadata)
+        yield _Batch(
+            objects.xy, layer.crs, objects.classes, scenes, scores, layer.metadata, layer.notes
+        )
 
 
 def _field(layer: Layer, name: str) -> "pa.ChunkedArray[Any] | None":

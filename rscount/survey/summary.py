@@ -31,6 +31,8 @@ class Summary:
     """Points that are not on the surveyed ground, and are in none of the figures."""
     has_recorded_aoi: bool = False
     """Whether the ground was narrowed to the area of interest that the points recorded."""
+    notes: tuple[str, ...] = ()
+    """What was guessed about the points."""
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -39,6 +41,7 @@ class Summary:
             **self.zones.to_dict(),
             "off_ground": self.off_ground,
             "has_recorded_aoi": self.has_recorded_aoi,
+            "notes": list(self.notes),
             "output": self.output and str(self.output),
         }
 
@@ -91,4 +94,6 @@ def summarize(
         publish_zones(counts, path, overwrite=overwrite)
     has_recorded_aoi = ground is not None and record is not None and record.aoi is not None
     off_ground = total - table.count
-    return Summary(table.count, table.class_counts(), counts, path, off_ground, has_recorded_aoi)
+    return Summary(
+        table.count, table.class_counts(), counts, path, off_ground, has_recorded_aoi, table.notes
+    )

@@ -50,31 +50,37 @@ def surveyed_ground(
         if record.aoi is not None:
             log.info("The points were counted in an --aoi, so only that ground is surveyed.")
             areas.append(Area(shapely.from_wkt(record.aoi), record.aoi_crs))
+        counted = _counted_scenes(opened, record)
+        if counted is None:  # They were renamed, cut or joined since the count.
+            counted = [(scene, 1.0) for scene in opened]
+            frames = [shapely.box(*scene.bounds) for scene in record.scenes.values()]
+            if frames and record.crs:
+                areas.append(Area(shapely.union_all(frames), record.crs))
         parts = []
-        for scene, scale in _counted_scenes(opened, record):
+        for scene, scale in counted:
             view = View.to_look_at(scene, scale)
             parts.append(SceneGround.read(view, view.shape_from_scene(_region(areas, scene))))
     ground = Ground(parts, record.overlap or overlap)
     if ground.shape.is_empty:
         raise SceneError(
-            f"{opened[0].name} has no surveyed ground there: it is nodata, or was outside the "
-            "count's --aoi. Check the scene and --aoi."
+            f"{opened[0].name} has only nodata there, or ground that the points were not counted "
+            "on. Check the scene and --aoi."
         )
     files = [file for scene in opened for file in scene.files]
     return ground, [*files, area.file if area else None]
 
 
-def _counted_scenes(scenes: Sequence[Scene], record: SurveyRecord) -> list[tuple[Scene, float]]:
+def _counted_scenes(
+    scenes: Sequence[Scene], record: SurveyRecord
+) -> list[tuple[Scene, float]] | None:
     """Those that the record names, each with its scale, in the order of the count.
 
-    If it names none, they were renamed or joined since, and all stand for what was counted.
+    None if the names do not tell: some of these are not in it, and some in it are not here.
     """
-    indices = scenes_named(list(record.scales), scenes)
-    pairs = zip(indices, record.scales.values(), strict=True)
-    counted = [(scenes[index], scale) for index, scale in pairs if index >= 0]
-    is_any_renamed = len(counted) < min(len(scenes), len(record.scales))
-    if is_any_renamed or not counted:
-        return [(scene, 1.0) for scene in scenes]
+    pairs = zip(scenes_named(list(record.scenes), scenes), record.scenes.values(), strict=True)
+    counted = [(scenes[index], own.scale) for index, own in pairs if index >= 0]
+    if not counted or len(counted) < min(len(scenes), len(record.scenes)):
+        return None
     if len(counted) < len(scenes):
         log.info("Only %d of the %d scenes were counted.", len(counted), len(scenes))
     return counted
@@ -116,7 +122,10 @@ def points_on_ground(table: PointTable, ground: Ground, source: PathLike | None)
     images = ground.each_scene() if ground.is_stacked else []
     names = [scene.name for scene in scenes] if images else table.scenes
     kept, is_any_near = PointTable(table.classes, names, ground.crs), False
-    kept.record, crs = table.record, _crs_of(table, ground)
+    kept.record, kept.notes, crs = table.record, table.notes, _crs_of(table, ground)
+    if crs != table.crs:
+        kept.notes += (f"The x and y of {source} are read as longitude and latitude.",)
+        log.warning("%s", kept.notes[-1])
     for chunk in table.chunks():
         records = chunk[is_of_ground[chunk["scene"]]]
         records["xy"] = ground.to_map(records["xy"], crs)
@@ -140,7 +149,6 @@ def _crs_of(table: PointTable, ground: Ground) -> str | None:
     xy = next(table.chunks())["xy"]
     could_be_degrees = (np.abs(xy) <= (360, 90)).all() and not ground.frames_hold(xy)
     if could_be_degrees and ground.frames_hold(ground.to_map(xy, LON_LAT)):
-        log.info("The points have no CRS, and are read as longitude and latitude.")
         return LON_LAT
     return None
 
