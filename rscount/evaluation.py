@@ -16,7 +16,7 @@ from rscount.counting.scaling import view_scenes
 from rscount.datasets.classes import list_names, match_classes, rename_classes
 from rscount.datasets.loading import Data, DataOptions, Labelled, load_dataset
 from rscount.datasets.types import SPLITS, UNNAMED, Dataset, LabelledImage
-from rscount.errors import LabelError, SettingError
+from rscount.errors import LabelError, RscountError, SettingError
 from rscount.imagery.files import PathLike, gdal_settings
 from rscount.lengths import Length
 from rscount.metrics import FLOOR, Trial, average_precision, tally
@@ -121,10 +121,13 @@ def evaluate(
         trials, if_all_labelled = tried(images), None
         # The labels cannot tell empty ground from unlabelled ground, so both readings are scored.
         if dataset.is_partly_used and labelled is None:
-            whole = load_dataset(data, replace(options, labelled="all"))
-            if whole.split(split):
+            try:
+                whole = load_dataset(data, replace(options, labelled="all"))
                 whole_images, _ = _in_model_classes(whole, split, card.classes)
                 if_all_labelled = tally(tried(whole_images), thresholds).scores()
+            except RscountError as error:
+                notes.append(f"The imagery that was left out could not be scored. {error}")
+                log.warning("%s", notes[-1])
 
     counts = tally(trials, thresholds)
     names = [image.scene.name for image in images]

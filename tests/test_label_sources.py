@@ -84,9 +84,9 @@ def test_masks_previews_and_a_trainers_output_are_set_aside():
     dataset = loaded(labelled="all")[0]
     found = {Path(image.scene.source): image.objects.xy.tolist() for image in dataset.split("all")}
     assert found == {Path(f"images/{name}.png"): [[20, 15]] for name in "abc"}
-    assert [note.split(" are not")[0] for note in dataset.notes] == [
-        "8 files of a trainer's output",
-        "9 masks or previews of the images",
+    assert [note.split(",")[0] for note in dataset.notes] == [
+        "Set aside 8 files as a trainer's output",
+        "Set aside 9 files as masks or previews of the images",
     ]
 
 
@@ -133,10 +133,10 @@ def test_augmented_copies_stay_in_one_split(photos):
 @pytest.mark.parametrize(
     ("with_labels", "labelled", "used", "words"),
     [
-        (4, None, 4, "6 images without labels are left out"),
-        (5, None, 5, "5 images without labels are left out"),
-        (9, None, 10, "1 images without labels are taken to have no objects"),
-        (9, "inferred", 9, "1 images without labels are left out"),
+        (4, None, 4, "Left out 6 image"),
+        (5, None, 5, "Left out 5 image"),
+        (9, None, 10, "Took 1 image without labels"),
+        (9, "inferred", 9, "Left out 1 image"),
         (4, "all", 10, ""),
     ],
 )
@@ -190,7 +190,7 @@ def test_train_names_its_labels_and_claims_no_class_that_it_never_saw(tmp_path, 
     result = run_json("train", "--data", ".", "--steps", 1)
     assert result["classes"] == ["oak"]
     assert result["label_files"] == [str(Path(split, "a.geojson")) for split in ("train", "val")]
-    assert result["dropped"] == {"that repeat another": 2}
+    assert result["dropped"] == {"marked twice": 2}
     assert "will not count palm" in result["notes"][-1]
     with pytest.raises(LabelError, match="holds no palm"):
         rscount.train(".", "other.rscount", classes=["oak", "palm"], steps=1)
@@ -224,3 +224,32 @@ def test_spellings_settle_on_the_commonest():
     uses = Counter({"live_oak": 1, "Live oak ": 2, "object": 5})
     assert set(settle_spellings(uses).values()) == {"Live oak"}
     assert settle_spellings(uses + Counter(["palm"]))["object"] == "object"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("labels.csv", "x,y,class\n5,5,chêne\n".encode("cp1252"), "UTF-8"),
+        ("labels.csv", b"20,10\n", "header"),
+        ("coco.json", json.dumps(coco()).encode("utf-16"), "UTF-8"),
+        ("a.xml", voc((1, 1, 9, 9)).encode("utf-16"), "UTF-8"),
+        ("a.txt", b"car 0.5 0.5 0.1 0.1", "Line 1"),
+        ("data.yaml", b"names:\n\t0: car", "Line 2"),
+    ],
+)
+def test_labels_that_were_saved_wrongly_are_not_passed_over(name, content, words):
+    yolo_images("a")
+    if name.endswith(".csv"):
+        Path("a.txt").unlink()
+    Path(name).write_bytes(content)
+    assert_refused(run("info", "."), name, words)
+
+
+def test_an_export_that_lists_images_which_nobody_labelled():
+    content = coco({"bbox": [1, 1, 5, 5]})
+    content["images"].append({"id": 2, "file_name": "b.png"})
+    for name in "ab":
+        picture(f"{name}.png")
+    write(Path("coco.json"), json.dumps(content))
+    assert "Took 1 image listed without labels" in rscount.info(".")["notes"][0]
+    assert rscount.info(".", labelled="inferred")["images"] == 1

@@ -331,10 +331,10 @@ def test_a_csv_of_wkt():
 @pytest.mark.parametrize(
     ("name", "once", "extra", "why"),
     [
-        ("a.txt", "0 0.25 0.375 0.25 0.25\n", "0 0 0 0 0\n", "that are a box of zeros"),
-        ("a.txt", "0 0.25 0.375 0.25 0.25\n", "0 .25 .375 .25 .25\n", "that repeat another"),
-        ("l.csv", "xmin,ymin,xmax,ymax\n10,10,30,20\n", "0,0,0,0\n", "that are a box of zeros"),
-        ("l.csv", "x,y,class\n19.5,15,oak\n", "19.5,15,Oak\n", "that repeat another"),
+        ("a.txt", "0 0.25 0.375 0.25 0.25\n", "0 0 0 0 0\n", "with a box of zeros"),
+        ("a.txt", "0 0.25 0.375 0.25 0.25\n", "0 .25 .375 .25 .25\n", "marked twice"),
+        ("l.csv", "xmin,ymin,xmax,ymax\n10,10,30,20\n", "0,0,0,0\n", "with a box of zeros"),
+        ("l.csv", "x,y,class\n19.5,15,oak\n", "19.5,15,Oak\n", "marked twice"),
     ],
 )
 def test_rows_that_mark_nothing_new_are_dropped_and_counted(name, once, extra, why):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rscount.imagery.files import is_raster
+from rscount.wording import counted
 
 _COPY_WORDS = (
     r"(masks?|labels?|lbl|gt|ground.?truth|annotations?|seg|segmentation\w*|instance\w*|semantic\w*"
@@ -21,13 +22,15 @@ def set_aside_by_products(files: list[Path], root: Path) -> tuple[list[Path], li
     """The `files` below `root` that may be imagery or labels, and notes on the others."""
     notes = []
     for find, what in (
-        (_trainer_output, "files of a trainer's output"),
+        (_trainer_output, "a trainer's output"),
         (_copies, "masks or previews of the images"),
     ):
         found = find(files, root)
         others = [file for file in files if file not in found]
         if found and any(map(is_raster, others)):
-            notes.append(f"{len(found):,} {what} are not used, such as {min(found)}.")
+            notes.append(
+                f"Set aside {counted(len(found), 'file')} as {what}, such as {min(found)}."
+            )
             files = others
     return files, notes
 

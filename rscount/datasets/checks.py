@@ -33,9 +33,9 @@ def _checked(image: LabelledImage, reading: Reading) -> LabelledImage:
             "-auto-orient`)."
         )
     tests = {
-        "that are a box of zeros": _is_not_a_placeholder,
+        "with a box of zeros": _is_not_a_placeholder,
         _OUTSIDE: _is_in_frame,
-        "that repeat another": _is_first_of_its_kind,
+        "marked twice": _is_first_of_its_kind,
     }
     if not reading.curated:
         tests[_NODATA] = on_ground
@@ -53,8 +53,7 @@ def _is_not_a_placeholder(image: LabelledImage) -> Mask:
 
 
 def _is_in_frame(image: LabelledImage) -> Mask:
-    xy, scene = image.objects.xy, image.scene
-    return np.asarray(((xy >= 0) & (xy <= (scene.width, scene.height))).all(1))
+    return image.objects.are_within(image.scene)
 
 
 def _is_first_of_its_kind(image: LabelledImage) -> Mask:

@@ -19,8 +19,8 @@ def class_name(text: str) -> str:
 
 
 def class_key(name: str) -> str:
-    """Equal for names that differ only in case, spaces, dashes or underscores."""
-    return re.sub(r"[ _]", "-", class_name(name).casefold())
+    """Equal for names that differ only in case, spaces, dashes, underscores or a full stop."""
+    return re.sub(r"[ _]", "-", class_name(name).casefold().rstrip("."))
 
 
 def class_group(text: str) -> tuple[str, list[str]]:

@@ -30,8 +30,8 @@ _SPLIT_NAME = re.compile(
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 """What Label Studio puts before the name of each uploaded image, in all of its exports."""
-_HEAD_BYTES = 4096
-"""Enough of a file to tell its format."""
+_HEAD_BYTES = 16_384
+"""Enough of a file to tell its format, even below a CSV's title lines."""
 
 
 def split_named(name: str) -> str | None:
@@ -63,9 +63,9 @@ def read_text(path: Path) -> str:
 
 
 def read_head(path: Path) -> str:
-    """The start of a file, to tell its format by. It may be anything but text."""
+    """The printable ASCII at the start of a file, to tell its format by, whatever its encoding."""
     with path.open("rb") as stream:
-        return stream.read(_HEAD_BYTES).decode("utf-8-sig", "replace").lstrip()
+        return re.sub(rb"[^\s -~]", b"", stream.read(_HEAD_BYTES)).decode().lstrip()
 
 
 def _as_uploaded(name: str) -> str:

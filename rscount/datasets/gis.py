@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from rscount.datasets.folder import Folder
 from rscount.datasets.types import UNNAMED, Objects, OtherImageryError, Reading
-from rscount.imagery.pixels import Mask
+from rscount.imagery.pixels import Floats, Mask
+from rscount.imagery.scene import Scene
 from rscount.layers import Layer
 
 CLASS_FIELDS = ("class", "classname", "label", "category")
@@ -66,6 +67,12 @@ def _class_name(value: object) -> str:
     )
 
 
+def lands_on(scene: Scene, xy: Floats, crs: str | None) -> Mask:
+    """Which map coordinates are on `scene`. A border between two scenes belongs to one of them."""
+    pixels = scene.georeference.to_pixels(xy, crs)
+    return np.asarray(((pixels >= 0) & (pixels < (scene.width, scene.height))).all(1))
+
+
 def place(
     reading: Reading, folder: Folder, images: Iterable[Path], objects: Objects, crs: str | None
 ) -> None:
@@ -85,8 +92,7 @@ def place(
         if tree is not None:
             outline = shapely.envelope(raster.outline(crs))
             near = np.sort(tree.query(outline.buffer(outline.length / 100)))
-        pixels = raster.to_pixels(objects.xy[near], crs)
-        near = near[((pixels >= 0) & (pixels < (raster.width, raster.height))).all(1)]
+        near = near[lands_on(folder.scene(image), objects.xy[near], crs)]
         reading.objects[image] = objects.take(near).moved(partial(raster.to_pixels, crs=crs))
         landed[near] = True
     reading.dropped["outside the rasters"] += int((~landed).sum())

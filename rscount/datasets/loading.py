@@ -21,6 +21,7 @@ from rscount.errors import LabelError, SettingError, reason
 from rscount.imagery.files import PathLike
 from rscount.imagery.tone import share_tone
 from rscount.layers import split_layer_name
+from rscount.wording import counted
 
 _CHIP = 1024
 """An image this small with its own labels is taken as labelled all over."""
@@ -91,11 +92,13 @@ def load_dataset(data: Data, options: DataOptions = DataOptions()) -> Dataset:
 def _note_mismatches(reading: Reading, folder: Folder) -> None:
     reading.notes += folder.notes
     if missing := list(dict.fromkeys(reading.missing)):
-        reading.note(f"{len(missing):,} labelled images are missing, such as {missing[0]}.")
+        reading.note(
+            f"Did not find {counted(len(missing), 'labelled image')}, such as {missing[0]}."
+        )
     if reading.resized:
         image, what = next(iter(reading.resized.items()))
         reading.note(
-            f"The labels of {len(reading.resized):,} images state another size than the image has. "
+            f"The labels state another size for {counted(len(reading.resized), 'image')}. "
             f"Those of {image.name} say {what}."
         )
 
@@ -107,7 +110,7 @@ def _images(folder: Folder, reading: Reading, labelled: Labelled | None) -> list
     used = _labelled_images(folder, reading, named, labelled)
     unsplit = [image for image in used if splits[image] is None]
     if unsplit and len(unsplit) < len(used):
-        reading.note(f"{len(unsplit):,} images that are in no split are left out.")
+        reading.note(f"Left out {counted(len(unsplit), 'image')} in no split.")
         used = [image for image in used if splits[image]]
     return [
         LabelledImage(
@@ -137,8 +140,8 @@ def _labelled_images(
             known -= blank
         elif labelled is None and len(blank) > _MOST_EMPTY * len(known):
             reading.note(
-                f"{len(blank):,} images are listed with no labels, and are taken to have no "
-                "objects. If nobody labelled them, pass --labelled inferred."
+                f"Took {counted(len(blank), 'image')} listed without labels to have no objects. "
+                "If nobody labelled them, pass --labelled inferred."
             )
 
     silent = peers - known
@@ -149,19 +152,23 @@ def _labelled_images(
     elif labelled is None and reading.others_are_empty and are_few and silent - empty:
         empty = silent
         reading.note(
-            f"{len(empty):,} images without labels are taken to have no objects. If nobody "
+            f"Took {counted(len(empty), 'image')} without labels to have no objects. If nobody "
             "labelled them, pass --labelled inferred."
         )
     elif empty:
-        reading.note(f"{len(empty):,} listed images without labels are taken to have no objects.")
+        reading.note(
+            f"Took {counted(len(empty), 'listed image')} without labels to have no objects."
+        )
     if left_out := len(silent - empty):
         reading.is_partly_used = True
         reading.note(
-            f"{left_out:,} images without labels are left out. If they have no objects, pass "
+            f"Left out {counted(left_out, 'image')} without labels. If they have no objects, pass "
             "--labelled all."
         )
     if others := len(folder.images) - len(peers):
-        reading.note(f"{others:,} images are left out, since their split or folder has no labels.")
+        reading.note(
+            f"Left out {counted(others, 'image')} of a split or folder that has no labels."
+        )
     used = known | empty
     return [image for image in folder.images if image in used]
 

@@ -10,6 +10,7 @@ import yaml
 from rscount.datasets.folder import Folder, read_text, split_named
 from rscount.datasets.types import SPLITS, Reading
 from rscount.errors import LabelError, reason
+from rscount.wording import counted
 
 
 class NamedSplits(NamedTuple):
@@ -45,6 +46,11 @@ def _read_yaml(file: Path, key: str) -> dict[str, Any]:
     try:
         # The base loader keeps every value as text, so a class called `no` or `1` stays that.
         content = yaml.load(read_text(file), yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise LabelError(
+            f"Line {line} of {file} is not YAML: {error.problem}. Correct it."
+        ) from error
     except (yaml.YAMLError, RecursionError) as error:
         raise LabelError(f"Cannot read {file}: {reason(error)}. Correct it.") from error
     return content if isinstance(content, dict) else {}
@@ -118,7 +124,7 @@ def _splits_in_yaml(file: Path, folder: Folder, reading: Reading) -> NamedSplits
             reading.note(f"{file} names the training images for {split} too, which is ignored.")
             members[split] -= members["train"]
         elif shared := members[split] & members["train"]:
-            reading.note(f"{len(shared):,} images of both train and {split} are kept for {split}.")
+            reading.note(f"Kept for {split}: {counted(len(shared), 'image')} named for train too.")
     of_image = {image: split for split in SPLITS for image in members[split]}
     if members["test"] == members["val"]:
         of_image |= dict.fromkeys(members["val"], "val")

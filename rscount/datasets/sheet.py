@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rscount.datasets.folder import reading_text
+from rscount.datasets.folder import read_head, reading_text
 from rscount.errors import LabelError, reason
 from rscount.imagery.pixels import Floats
 
@@ -85,11 +85,10 @@ def read_sheets(
     path: Path,
     rename: Callable[[str], str],
     is_header: Callable[[list[str]], bool],
-    batch_rows: int = _BATCH_ROWS,
-) -> Generator[Sheet, None, None]:
+) -> Iterator[Sheet]:
     """The table below the first line that `is_header` accepts, once its cells are renamed.
 
-    It comes as one sheet or more, of `batch_rows` at most; as none if there is no such line.
+    It comes as one sheet or more; as none if there is no such line.
     """
     try:
         with reading_text(path), path.open(encoding="utf-8-sig") as stream:
@@ -105,15 +104,24 @@ def read_sheets(
                             if "".join(row).strip() and row != cells
                         )
                         empty = Sheet(path, header, [], delimiter, set())
-                        yield from _in_batches(empty, rows, batch_rows)
+                        yield from _in_batches(empty, rows)
                         return
     except csv.Error as error:
         raise LabelError(f"Cannot read {path}: {reason(error)}. Save it again as CSV.") from error
 
 
-def _in_batches(empty: Sheet, rows: Iterator[tuple[int, list[str]]], size: int) -> Iterator[Sheet]:
-    yield replace(empty, rows=list(islice(rows, size)))
-    while batch := list(islice(rows, size)):
+def has_header(
+    path: Path, rename: Callable[[str], str], is_header: Callable[[list[str]], bool]
+) -> bool:
+    """Whether `read_sheets` would find its header, from a glance that no content can fail."""
+    lines = read_head(path).splitlines()[:_TITLE_LINES]
+    rows = (re.split(f"[{_DELIMITERS}]", line) for line in lines)
+    return any(is_header([rename(cell) for cell in cells]) for cells in rows)
+
+
+def _in_batches(empty: Sheet, rows: Iterator[tuple[int, list[str]]]) -> Iterator[Sheet]:
+    yield replace(empty, rows=list(islice(rows, _BATCH_ROWS)))
+    while batch := list(islice(rows, _BATCH_ROWS)):
         yield replace(empty, rows=batch)
 
 

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from rscount.datasets.classes import class_key
 from rscount.datasets.folder import Folder
-from rscount.datasets.formats import FORMATS, GIS_LAYERS
+from rscount.datasets.formats import FORMATS, GIS_LAYERS, csv_labels
 from rscount.datasets.types import Objects, OtherImageryError, Reading
 from rscount.errors import LabelError
 from rscount.wording import describe_files
@@ -32,7 +32,7 @@ def read_labels(folder: Folder) -> Reading:
         _Source(name, files) for name, form in FORMATS.items() for files in form.detect(folder)
     ]
     if not sources:
-        reading = _read_with_gdal(folder)
+        reading = _read_unrecognised(folder)
     elif len(sources) == 1:
         reading = _read(sources[0], folder)
     else:
@@ -61,8 +61,8 @@ def _read(source: _Source, folder: Folder) -> Reading:
     return reading
 
 
-def _read_with_gdal(folder: Folder) -> Reading:
-    """Whatever else GDAL reads is welcome when it is named."""
+def _read_unrecognised(folder: Folder) -> Reading:
+    """Whatever else GDAL reads is welcome when it is named. Otherwise, say what is amiss."""
     file = folder.named_file
     if file is not None:
         try:
@@ -70,6 +70,11 @@ def _read_with_gdal(folder: Folder) -> Reading:
         except LabelError:
             if file.suffix.lower() not in _NOT_FOR_GDAL:
                 raise
+    # What is left of these kinds is likely meant as labels, and their readers name the fault.
+    for name, endings in (("YOLO", {".txt"}), ("CSV", csv_labels.ENDINGS)):
+        files = folder.with_ending(endings)
+        if files and (name == "CSV" or folder.pair(files)):
+            return _read(_Source(name, files), folder)
     raise LabelError(
         f"Found no labels in {folder.labels or folder.root}. Name them with --labels: "
         f"{', '.join(FORMATS)}. A label file for one image must be named after it."

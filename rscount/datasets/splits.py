@@ -15,6 +15,7 @@ from rscount.datasets.ground import adjoining_groups, group_points, group_within
 from rscount.datasets.types import LabelledImage, Reading
 from rscount.imagery.pixels import Floats, Mask
 from rscount.imagery.shapes import carry_points
+from rscount.wording import counted
 
 HELD_OUT = 0.15
 """The share of validation, and of test, where the data set names no splits."""
@@ -53,11 +54,11 @@ def _without_leaked_copies(images: list[LabelledImage], reading: Reading) -> lis
     leaked = len(images) - len(kept)
     if not leaked:
         return images
-    said = f"{leaked:,} training images are named as copies of validation or test images"
+    said = f"{counted(leaked, 'training image')} with the name of a validation or test photo"
     if not any(image.split == "train" for image in kept):
-        reading.note(f"{said}. If they are, the scores are too good.")
+        reading.note(f"Kept {said}. If they are copies, the scores are too good.")
         return images
-    reading.note(f"{said}, and are left out.")
+    reading.note(f"Left out {said}.")
     return kept
 
 

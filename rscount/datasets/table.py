@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import shapely
 from numpy.typing import NDArray
 
 from rscount.datasets.gis import CLASS_FIELDS, feature_objects, is_blank, plain_name
-from rscount.datasets.sheet import Sheet, read_sheets
+from rscount.datasets.sheet import Sheet, has_header, read_sheets
 from rscount.datasets.types import UNNAMED, Objects
 from rscount.errors import LabelError
 
@@ -51,11 +50,11 @@ class Rows:
 
 def read_rows(file: Path) -> Iterator[Rows]:
     """The objects of `file`, in one batch or more."""
-    has_header = False
+    is_read = False
     for sheet in read_sheets(file, _column_name, _is_header):
-        has_header = True
+        is_read = True
         yield _rows(sheet)
-    if not has_header:
+    if not is_read:
         forms = "; ".join(",".join(names) for names in _POSITIONS)
         raise LabelError(
             f"{file} has no header line that names its coordinates. Give it one of: {forms}."
@@ -64,8 +63,7 @@ def read_rows(file: Path) -> Iterator[Rows]:
 
 def has_positions(file: Path) -> bool:
     """Whether `read_rows` finds a header in `file`. Only its first lines are read."""
-    with closing(read_sheets(file, _column_name, _is_header, batch_rows=0)) as sheets:
-        return next(sheets, None) is not None
+    return has_header(file, _column_name, _is_header)
 
 
 def _column_name(cell: str) -> str:

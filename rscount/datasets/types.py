@@ -13,9 +13,10 @@ from shapely.geometry.base import BaseGeometry
 
 from rscount.aoi import Area
 from rscount.errors import LabelError
-from rscount.imagery.pixels import Floats
+from rscount.imagery.pixels import Floats, Mask
 from rscount.imagery.scene import Scene
 from rscount.imagery.shapes import areas_of
+from rscount.wording import counted
 
 SPLITS = ("train", "val", "test")
 UNNAMED = "object"
@@ -41,8 +42,14 @@ class Objects(NamedTuple):
         numbers = {name: number for number, name in enumerate(classes)}
         return np.array([numbers[name] for name in self.classes.tolist()], np.intp)
 
+    def are_within(self, scene: Scene) -> Mask:
+        """Which points are in the frame of `scene` or on its edge."""
+        return np.asarray(((self.xy >= 0) & (self.xy <= (scene.width, scene.height))).all(1))
+
     def moved(self, move: Callable[[Floats], Floats]) -> "Objects":
         """These objects in other coordinates, which `move` gives for N×2 of the present ones."""
+        if np.isnan(self.sizes).all():  # Bare points.
+            return self._replace(xy=move(self.xy))
         outlines = shapely.transform(self.outlines, move)
         sizes = np.where(shapely.is_missing(outlines), self.sizes, np.sqrt(shapely.area(outlines)))
         return Objects(move(self.xy), self.classes, sizes, outlines)
@@ -218,7 +225,7 @@ class Dataset:
     def warnings(self) -> list[str]:
         """What a user must know was left out."""
         return [
-            f"Dropped {count:,} labels {why}." for why, count in self.dropped.items()
+            f"Dropped {counted(count, 'label')} {why}." for why, count in self.dropped.items()
         ] + self.notes
 
     def counts(self) -> dict[str, dict[str, int]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rscount.datasets.folder import Folder, read_head, split_named
-from rscount.datasets.gis import are_predictions, place
+from rscount.datasets.gis import are_predictions, lands_on, place
 from rscount.datasets.table import BOX, DEGREES, MAP_UNITS, PIXELS, WKT, has_positions, read_rows
 from rscount.datasets.types import Objects, OtherImageryError, Reading
 from rscount.errors import LabelError
@@ -33,18 +33,10 @@ def detect(folder: Folder) -> list[list[Path]]:
     for own in folder.label_sets(files):
         if folder.pair(own):
             sets.append(own)
-        elif _is_table(own[0]):
+        elif has_positions(own[0]):  # Any folder may hold a CSV of something else.
             tables += own
     # Several tables are one set, such as one for each split, unless two label the same image.
     return [own for own in (*sets, tables) if own]
-
-
-def _is_table(file: Path) -> bool:
-    """Any folder may hold a CSV of something else, in any encoding."""
-    try:
-        return has_positions(file)
-    except LabelError:
-        return False
 
 
 def read(folder: Folder, files: list[Path]) -> Reading:
@@ -124,7 +116,9 @@ def _add(
     elif position == PIXELS:
         systems = []
     may_be_pixels = len(images) == 1 and position not in (DEGREES, MAP_UNITS)
-    in_frame = ((objects.xy >= 0) & (objects.xy <= (scene.width, scene.height))).all(1).sum()
+    in_frame = objects.are_within(scene).sum()
+    if may_be_pixels and in_frame == objects.total > 0:  # Only a system that fits all can win.
+        systems = [crs for crs in systems if lands_on(scene, objects.xy[:1], crs).all()]
     for crs in systems:
         trial = Reading("", {}, ())
         place(trial, folder, images, objects, crs)

@@ -39,8 +39,6 @@ class Drawing:
 
     def add(self, shape: BaseGeometry, name: str, group: Hashable = None) -> None:
         """One object of the class `name`, or a part of the object `group`."""
-        if not np.isfinite(shapely.get_coordinates(shape)).all():
-            raise ValueError("a coordinate is not a number")
         if group is not None and shape.area:
             self.groups[name, group].append(len(self.shapes))
         self.shapes.append(shape)
@@ -55,6 +53,9 @@ class Drawing:
         self, outline: BaseGeometry | None, keypoints: Floats, name: str, reading: Reading
     ) -> None:
         """One object. `keypoints` are rows of x, y and a flag that is 0 where none was placed."""
+        if outline is not None and not len(keypoints):
+            self.add(outline, name)
+            return
         placed = keypoints[keypoints[:, 2] > 0, :2]
         if outline is None or not outline.area:
             centre = shapely.Point(placed.mean(0)) if len(placed) else None
@@ -93,17 +94,20 @@ class Drawing:
 
     def _objects(self, reading: Reading) -> Objects:
         shapes = np.array(self.shapes, object)
+        xy, owners = shapely.get_coordinates(shapes, return_index=True)
         is_kept = ~shapely.is_empty(shapes)
+        is_kept[owners[~np.isfinite(xy).all(1)]] = False
         reading.dropped["without a geometry"] += int((~is_kept).sum())
         for first, *others in self.groups.values():
-            if others:
+            if others and is_kept[[first, *others]].all():
                 shapes[first] = shapely.union_all(shapely.make_valid(shapes[[first, *others]]))
                 is_kept[others] = False
                 reading.note("Polygons or masks of one class and one group are one object.")
         objects = Objects.in_shapes(shapes[is_kept], np.array(self.names, str)[is_kept])
         rows = np.cumsum(is_kept) - 1
-        for index, xy in self.marks.items():
-            objects.xy[rows[index]] = xy
+        for index, mark in self.marks.items():
+            if is_kept[index]:
+                objects.xy[rows[index]] = mark
         return objects
 
     def _resizing(
@@ -117,8 +121,7 @@ class Drawing:
         if (across, down) == (1, 1):
             return 1, 1
         sizes = f"{width:g} × {height:g} px, but it is {scene.width} × {scene.height} px"
-        reach = objects.xy.max(0)
-        if (reach > (width, height)).any() and (reach <= (scene.width, scene.height)).all():
+        if (objects.xy > (width, height)).any() and objects.are_within(scene).all():
             reading.resized[image] = f"{sizes}. They fit only the true size, so they are not moved"
             return 1, 1
         if abs(across / down - 1) > _SAME_PROPORTIONS:

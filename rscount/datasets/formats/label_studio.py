@@ -149,7 +149,7 @@ def _drawing(annotation: _Annotation, reading: Reading) -> Drawing:
             continue
         outline = _outline(shape, width / 100, height / 100)
         if isinstance(outline, shapely.Point) and region.parent in regions:
-            reading.dropped["that are keypoints of another"] += 1
+            reading.dropped["marking a part of another"] += 1
         else:
             drawing.add(outline, name)
     return drawing

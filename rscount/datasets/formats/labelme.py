@@ -64,7 +64,7 @@ def _drawing(content: _File, reading: Reading) -> Drawing:
             is_piece = shape.shape_type in (None, "polygon", "mask")
             drawing.add(_outline(shape), name, shape.group_id if is_piece else None)
         elif shape.group_id in outlined_groups:
-            reading.dropped["that are keypoints of another"] += len(shape.points)
+            reading.dropped["marking a part of another"] += len(shape.points)
         else:
             drawing.add_points(shape.points, name)
     return drawing

@@ -20,6 +20,7 @@ _FORM = "class x y width height, or class and a polygon's x y pairs"
 _ROW = re.compile(r"\d[\d.]*([ \t]+[-+\d.e]+){4}")
 _LARGEST_FRACTION = 2
 """A box may hang over the image's edge, but a larger number is in pixels."""
+_UNIT_SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
 _Line = tuple[int, list[float]]
 
 
@@ -44,10 +45,11 @@ def read(folder: Folder, files: list[Path]) -> Reading:
     keypoint_shape = _stated_keypoint_shape(folder) or _seen_keypoint_shape(rows, reading)
     for image, file in pairs.items():
         scene, drawing = folder.scene(image), Drawing()
+        size = np.array([scene.width, scene.height])
         for line in lines[file]:
             corners, keypoints = _shape(file, line, keypoint_shape)
-            outline = shapely.Polygon(corners * (scene.width, scene.height))
-            keypoints *= (scene.width, scene.height, 1)
+            outline = shapely.Polygon(corners * size)
+            keypoints[:, :2] *= size
             drawing.add_with_keypoints(outline, keypoints, _class_name(file, line, names), reading)
         drawing.put_on(image, image.name, reading, folder)
     return reading
@@ -72,7 +74,7 @@ def _shape(
             keypoints = np.column_stack([keypoints, (keypoints > 0).any(1)])
     if is_box or keypoint_shape:
         x, y, width, height = values[:4]
-        corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * (width, height) / 2 + (x, y)
+        corners = _UNIT_SQUARE * (width, height) + (x, y)
     elif len(values) % 2:
         raise LabelError(
             f"Line {number} of {file} is not `{_FORM}`. Correct it; or, if it has keypoints, "
