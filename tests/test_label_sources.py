@@ -20,8 +20,9 @@ from drawn import (
     scatter,
     write,
 )
-from layouts import coco, loaded, picture, sizes, voc, write_dota
+from layouts import PIXELS, coco, loaded, picture, sizes, voc, write_dota
 from PIL import Image
+from rasterio import Affine
 
 import rscount
 from rscount.datasets import table
@@ -94,7 +95,7 @@ def test_masks_previews_and_a_trainers_output_are_set_aside():
     "settings",
     [
         "train: north\nval: south\ntest: ../test/images",
-        "path: C:\\Users\\me\\cars\ntrain: [north]\nval: ../south/",
+        "path: C:\\Users\\test\\cars\ntrain: [north]\nval: ../south/",
         "train: /content/cars/first.txt\nval: second.txt",
     ],
 )
@@ -115,7 +116,7 @@ def test_the_splits_of_data_yaml(settings):
 def test_a_data_yaml_that_validates_on_its_training_images():
     yolo_images(*(f"images/{n}" for n in range(10)))
     write(Path("data.yaml"), "train: images\nval: images")
-    dataset = loaded()[0]
+    dataset = loaded("data.yaml")[0]
     assert sizes(dataset) == [9, 1, 0]
     assert "for val too" in dataset.notes[0]
 
@@ -253,3 +254,21 @@ def test_an_export_that_lists_images_which_nobody_labelled():
     write(Path("coco.json"), json.dumps(content))
     assert "Took 1 image listed without labels" in rscount.info(".")["notes"][0]
     assert rscount.info(".", labelled="inferred")["images"] == 1
+
+
+def test_one_layer_labels_chips_on_both_sides_of_the_antimeridian(tmp_path):
+    points, west = np.array([(10, 20), (70, 20)]), 180 - 120e-5
+    for number in range(3):
+        grid = Affine(1e-5, 0, west + number * 80e-5, 0, -1e-5, -17)
+        save(tmp_path / f"{number}.tif", PIXELS, "EPSG:4326", grid)
+    lon = (west + (points[:, 0] + 80 * np.arange(3)[:, None]).ravel() * 1e-5 + 180) % 360 - 180
+    geopandas.GeoSeries.from_xy(lon, [-17 - 20e-5] * 6, crs=4326).to_file("palms.gpkg")
+    assert [image.objects.total for image in loaded(labelled="all")[0].split("all")] == [2, 2, 2]
+
+
+def test_labels_over_the_collar_of_a_four_band_chip_are_dropped(tmp_path):
+    pixels = np.concatenate([PIXELS, PIXELS[:1]])
+    pixels[:, :, 50:] = 0
+    save(tmp_path / "a.tif", pixels)
+    write(Path("a.txt"), ROW + "0 0.9 0.5 0.1 0.1")
+    assert loaded()[0].dropped == {"over nodata": 1}

@@ -7,6 +7,7 @@ import shapely
 
 from rscount.aoi import describe_bounds
 from rscount.datasets.classes import class_key
+from rscount.datasets.folder import Folder
 from rscount.datasets.ground import on_ground
 from rscount.datasets.types import LabelledImage, Objects, Reading
 from rscount.errors import LabelError
@@ -16,15 +17,19 @@ from rscount.wording import describe_counts, describe_files
 _OUTSIDE, _NODATA = "outside the rasters", "over nodata"
 
 
-def check_labels(images: list[LabelledImage], reading: Reading) -> list[LabelledImage]:
+def check_labels(
+    images: list[LabelledImage], reading: Reading, folder: Folder
+) -> list[LabelledImage]:
     """The images with their usable labels. The others are counted in `reading.dropped`."""
-    checked = [_checked(image, reading) if image.objects.total else image for image in images]
+    checked = [
+        _checked(image, reading, folder) if image.objects.total else image for image in images
+    ]
     if not any(image.objects.total for image in checked):
         raise _nothing_left(images, reading)
     return checked
 
 
-def _checked(image: LabelledImage, reading: Reading) -> LabelledImage:
+def _checked(image: LabelledImage, reading: Reading, folder: Folder) -> LabelledImage:
     scene = image.scene
     if scene.has_exif_rotation and not reading.in_map_coordinates:
         raise LabelError(
@@ -37,7 +42,7 @@ def _checked(image: LabelledImage, reading: Reading) -> LabelledImage:
         _OUTSIDE: _is_in_frame,
         "marked twice": _is_first_of_its_kind,
     }
-    if not reading.curated:
+    if not reading.curated and scene not in folder.without_nodata:
         tests[_NODATA] = on_ground
     for why, test in tests.items():
         if image.objects.total and not (is_kept := test(image)).all():

@@ -13,6 +13,7 @@ from rscount.datasets.by_products import set_aside_by_products
 from rscount.datasets.classes import class_group
 from rscount.datasets.classes import class_key as class_key
 from rscount.datasets.classes import class_name as class_name
+from rscount.datasets.ground import is_whole_chip
 from rscount.errors import LabelError, SceneError, reason
 from rscount.imagery.files import is_raster, list_files
 from rscount.imagery.scene import Scene
@@ -92,10 +93,14 @@ class Folder:
             raise LabelError(
                 f"{data} does not exist. Give a folder of labelled imagery, or a raster."
             )
+        if data.suffix.lower() in (".yaml", ".yml"):  # As YOLO's trainers are given a data set.
+            data = data.parent
         self.root = data if data.is_dir() else data.parent
         self.wanted = [class_key(member) for text in classes for member in class_group(text)[1]]
         self._gsd = gsd
         self._scenes: dict[Path, Scene] = {}
+        self.without_nodata: set[Scene] = set()
+        """The scenes that are already known to have none."""
         self.notes: list[str] = []
         self.consulted: list[Path] = []
         """The files that gave class names or splits."""
@@ -144,6 +149,9 @@ class Folder:
     def scene(self, image: Path) -> Scene:
         if image not in self._scenes:
             with Scene(str(image), self._gsd) as scene:
+                # Telling a fourth band from alpha has just decoded it, so this costs little now.
+                if len(scene.bands.colours) > 3 and scene.dtype == "uint8" and is_whole_chip(scene):
+                    self.without_nodata.add(scene)
                 self._scenes[image] = scene
         return self._scenes[image]
 

@@ -90,8 +90,7 @@ def place(
             )
         near = np.arange(objects.total)
         if tree is not None:
-            outline = shapely.envelope(raster.outline(crs))
-            near = np.sort(tree.query(outline.buffer(outline.length / 100)))
+            near = np.unique(tree.query(raster.surroundings(crs))[1])
         near = near[lands_on(folder.scene(image), objects.xy[near], crs)]
         reading.objects[image] = objects.take(near).moved(partial(raster.to_pixels, crs=crs))
         landed[near] = True

@@ -12,6 +12,7 @@ from shapely.geometry.base import BaseGeometry
 
 from rscount.datasets.types import LabelledImage
 from rscount.imagery.pixels import Floats, Mask, Rect
+from rscount.imagery.scene import Scene
 from rscount.imagery.shapes import areas_of, carry_points, carry_shape, contacts
 from rscount.imagery.view import View
 
@@ -78,6 +79,15 @@ def _span(xy: Floats, spacing: float) -> BaseGeometry:
     shapely.prepare(filled)
     strays = np.asarray(shapely.points(xy[~shapely.intersects_xy(filled, xy)]))
     return shapely.union_all(shapely.buffer([filled, *strays], spacing / 2, quad_segs=3))
+
+
+def is_whole_chip(scene: Scene) -> bool:
+    """Whether a scene is small enough to read at once, and has no nodata."""
+    if max(scene.width, scene.height) > _CELL:
+        return False
+    view = View.to_look_at(scene)
+    [(_, valid)] = view.read_windows([view.extent])
+    return valid is None
 
 
 def on_ground(image: LabelledImage) -> Mask:

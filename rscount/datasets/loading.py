@@ -64,7 +64,7 @@ def load_dataset(data: Data, options: DataOptions = DataOptions()) -> Dataset:
         except OSError as error:
             name = error.filename or source
             raise LabelError(f"Cannot read {name}: {reason(error)}. Check the file.") from error
-        own = _labelled_ground(check_labels(own, reading), reading, options)
+        own = _labelled_ground(check_labels(own, reading, folder), reading, options)
         images += complete_splits(own, reading)
         _note_mismatches(reading, folder)
         wanted = wanted or folder.wanted

@@ -138,9 +138,9 @@ def _locate(entry: str, base: str, file: Path) -> Path | None:
     """Where a path of the YAML `file` is now. It may be from another machine, or another depth."""
     given = PureWindowsPath(base, entry)
     parts = [part for part in given.parts if part not in ("..", given.anchor)]
-    # The last split that it names must stay, or any `images` folder would stand for `val/images`.
-    last = max((at for at, part in enumerate(parts) if split_named(part)), default=len(parts) - 1)
-    for start in range(max(last, 0) + 1):
+    # A split's name must stay, or any `images` folder would stand for `valid/images`.
+    fewest = 2 if split_named(PureWindowsPath(entry).parent.name) else 1
+    for start in range(max(len(parts) - fewest, 0) + 1):
         if (path := file.parent.joinpath(*parts[start:])).exists():
             return path
     return None

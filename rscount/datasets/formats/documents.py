@@ -35,9 +35,10 @@ def _keys(file: Path) -> frozenset[str]:
     check_label_file(file)
     try:
         content = read_json(file, _Members | list[_Members])  # type: ignore[arg-type]
-    except (LabelError, ValueError, RecursionError) as error:
+    except (LabelError, ValueError, RecursionError):
         if _LABEL_KEYS.search(read_head(file)):  # Damaged labels must not pass for another file.
-            raise LabelError(f"Cannot read {file}: {reason(error)}. Export it again.") from error
+            with parsing(file, "JSON"):
+                raise
         return frozenset()
     entries = content if isinstance(content, list) else [content]
     return frozenset(key for entry in entries for key in entry)

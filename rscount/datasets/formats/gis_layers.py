@@ -40,6 +40,8 @@ def _place_layer(
     source: str, file: Path, images: list[Path], reading: Reading, folder: Folder
 ) -> None:
     layer = read_layer(source)
+    for note in layer.notes:
+        reading.note(note)
     if are_predictions(layer.table.column_names):
         reading.predictions.append(file)
     reading.dropped["without a geometry"] += int(is_blank(layer.geometries).sum())
