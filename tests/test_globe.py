@@ -52,6 +52,13 @@ def test_a_scene_over_the_antimeridian(tmp_path, count, scene, crs):
         assert (zone["count"], zone["area_km2"]) == pytest.approx((total, scene.km2), rel=0.001)
 
 
+def test_zones_of_one_layer_may_name_the_same_longitude_in_two_ways(tmp_path, count, scene):
+    path = astride(tmp_path / "s.tif", scene.pixels, "EPSG:32760")
+    zones = count(path, zones=layer([*HALVES, shapely.box(179, -17, 185, -16)])).zones
+    west, east, both = (zone["count"] for zone in zones.rows())
+    assert west + east == both == len(scene.points)
+
+
 def test_scenes_in_the_zones_on_both_sides_of_it(tmp_path, count, scene):
     scenes = [
         astride(tmp_path / "60.tif", scene.pixels, "EPSG:32760", -430),

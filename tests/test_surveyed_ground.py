@@ -16,6 +16,7 @@ from drawn import (
     UTM,
     assert_refused,
     draw,
+    moved,
     needs,
     on_map,
     run,
@@ -25,6 +26,8 @@ from drawn import (
     scatter,
     shifted,
 )
+from rasterio import Affine
+from rasterio.control import GroundControlPoint
 from test_zones import zone_layer
 
 import rscount
@@ -179,11 +182,37 @@ def test_plain_images_share_no_map_unless_they_are_one_view(tmp_path, model, cou
         assert zone["area_km2"] == pytest.approx(2 * scene.km2)
 
 
-def test_zones_on_a_plain_image_may_be_drawn_by_row(tmp_path, count, scene):
+@pytest.mark.parametrize("down", [1, -1])
+def test_a_shape_round_a_plain_image_may_be_drawn_by_row_or_as_in_qgis(
+    tmp_path, count, scene, down
+):
     picture = save_picture(tmp_path / "scene.png", scene.pixels)
-    geopandas.GeoSeries([shapely.box(*WHOLE)], crs=UTM).to_file("zones.gpkg")
-    [zone] = count(picture, zones="zones.gpkg", gsd=0.5).zones.rows()
-    assert (zone["count"], zone["coverage"]) == (len(scene.points), 1)
+    geopandas.GeoSeries([shapely.box(0, -165 * down, 420, 495 * down)], crs=UTM).to_file("z.gpkg")
+    [zone] = count(picture, zones="z.gpkg", aoi="z.gpkg", gsd=0.5).zones.rows()
+    assert (zone["count"], zone["coverage"]) == (len(scene.points), 0.5)
+
+
+@pytest.mark.parametrize("kind", ["turned", "south up", "finer", "control points", "no CRS"])
+def test_zones_that_tile_any_scene_share_out_its_count_and_area(tmp_path, count, scene, kind):
+    pixels, path = scene.pixels.copy(), tmp_path / "odd.tif"
+    pixels[:, np.random.default_rng(0).random((330, 420)) < np.linspace(-0.3, 0.3, 420)] = 0
+    corners = [(0, 0), (420, 0), (0, 330), (420, 330)]
+    control = [GroundControlPoint(row, col, *on_map((col, row))[0]) for col, row in corners]
+    options = {
+        "turned": {"transform": moved(Affine.rotation(30))},
+        "south up": {"transform": moved(Affine(1, 0, 0, 0, -1, 330))},
+        "finer": {"transform": moved(Affine.scale(0.8))},
+        "control points": {"transform": None, "gcps": control},
+        "no CRS": {"crs": None},
+    }
+    save(path, pixels, nodata=0, **options[kind])
+    zones = zone_layer((-900, -900, 150, 900), (150, -900, 900, 120), (150, 120, 900, 900))
+    (zones if kind == "no CRS" else zones.to_crs("EPSG:3857")).to_file("zones.gpkg")
+    result = count(path, "p.gpkg", zones="zones.gpkg", gsd=0.5)
+    again = rscount.summarize("p.gpkg", "zones.gpkg", scenes=path, gsd=0.5)
+    for rows in result.zones.rows(), again.zones.rows():
+        assert sum(zone["count"] for zone in rows) == result.count > 0
+        assert sum(zone["area_km2"] for zone in rows) == pytest.approx(result.area_km2, rel=0.001)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -252,20 +252,28 @@ class Georeference:
         self, shapes: Shapes, crs: str | None = None, surroundings: Shapes | None = None
     ) -> Shapes:
         """As `shape_to_pixels`, for many. Pass the `surroundings` if they are at hand."""
-        if self.kind != "none":  # Far-off vertices may not exist in this raster's CRS.
-            boxes = self.surroundings(crs) if surroundings is None else surroundings
-            boxes = boxes[shapely.intersects(boxes, shapely.box(*shapely.total_bounds(shapes)))]
-            if not len(boxes):
-                return np.full(len(shapes), shapely.Polygon(), object)
-            longest = boxes[0].length / 4 / _PIECES
-            shapes = clipped(shapes, shapely.union_all(boxes))
-            if (crs is not None and crs != self.crs) or self.kind != "transform":
-                shapes = shapely.segmentize(shapes, longest)
+        if self.kind == "none":
+            down = 1 if are_by_row(shapes) else -1
+            return shapely.transform(shapes, lambda xy: xy * (1, down))
+        # Far-off vertices may not exist in this raster's CRS.
+        boxes = self.surroundings(crs) if surroundings is None else surroundings
+        boxes = boxes[shapely.intersects(boxes, shapely.box(*shapely.total_bounds(shapes)))]
+        if not len(boxes):
+            return np.full(len(shapes), shapely.Polygon(), object)
+        shapes = clipped(shapes, shapely.union_all(boxes))
+        if crs not in (None, self.crs) or self.kind != "transform":
+            shapes = shapely.segmentize(shapes, boxes[0].length / 4 / _PIECES)
         in_pixels = shapely.transform(shapes, lambda xy: self.to_pixels(xy, crs))
         # Parts from both sides of the antimeridian now touch, and "structure" joins them.
         broken = ~shapely.is_valid(in_pixels)
         in_pixels[broken] = shapely.make_valid(in_pixels[broken], method="structure")
         return in_pixels
+
+
+def are_by_row(shapes: Shapes) -> bool:
+    """Whether y is the row of a plain image, as most tools draw. In QGIS it is minus the row."""
+    _, bottom, _, top = shapely.total_bounds(shapes)
+    return bool(top > -bottom)
 
 
 def clipped(shapes: Shapes, window: BaseGeometry) -> Shapes:

@@ -8,9 +8,17 @@ import rasterio.features
 import shapely
 from numpy.typing import NDArray
 from rasterio import Affine
+from shapely.affinity import translate
 from shapely.geometry.base import BaseGeometry
 
-from rscount.imagery.georeference import LON_LAT, Georeference, Shapes, same_crs, wrapped
+from rscount.imagery.georeference import (
+    LON_LAT,
+    Georeference,
+    Shapes,
+    same_crs,
+    world_width,
+    wrapped,
+)
 from rscount.imagery.pixels import Floats, Mask, Rect
 
 _NEAR_ANTIMERIDIAN = 10
@@ -45,6 +53,19 @@ def join_over_antimeridian(shapes: Shapes) -> bool:
             shapes[index] = shapely.transform(shapes[index], lambda xy: wrapped(xy, 180, LON_LAT))
             has_joined = True
     return has_joined
+
+
+def split_at_antimeridian(shapes: Shapes, crs: str | None) -> Shapes:
+    """The same ground, with any part that lies past the map's edge moved to its other side."""
+    width = world_width(crs)
+    if width is None:
+        return shapes
+    split, bounds = shapes.copy(), shapely.bounds(shapes)
+    for index in np.flatnonzero((bounds[:, 0] < -width / 2) | (bounds[:, 2] > width / 2)):
+        world = shapely.box(-width / 2, bounds[index, 1], width / 2, bounds[index, 3])
+        turned = [translate(shapes[index], shift) & world for shift in (-width, 0, width)]
+        split[index] = areas_of(shapely.union_all(turned))
+    return split
 
 
 def rasterise(shape: BaseGeometry, rect: Rect) -> Mask:

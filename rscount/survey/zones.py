@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from rscount.aoi import describe_bounds
 from rscount.errors import LabelError
 from rscount.imagery.files import PathLike
-from rscount.imagery.georeference import reproject, wrapped
+from rscount.imagery.georeference import are_by_row, reproject, wrapped
 from rscount.imagery.ground import Ground
 from rscount.imagery.pixels import Floats
 from rscount.imagery.scene_ground import HAIR
-from rscount.imagery.shapes import areas_of
+from rscount.imagery.shapes import areas_of, split_at_antimeridian
 from rscount.layers import Layer, read_layer, split_layer_name
 from rscount.outputs.points import PointTable
 
@@ -124,16 +124,14 @@ class Zones:
 
     def count(self, points: PointTable, ground: Ground | None) -> ZoneCounts:
         """Without `ground`, nothing says how much of a zone was surveyed."""
-        shape = len(self._shapes), len(points.classes)
-        counts, inside, polygons = np.zeros(shape, np.int64), 0, Polygons(self._shapes)
-        left, bottom, right, _ = shapely.total_bounds(self._shapes)
-        middle, crs = (left + right) / 2, points.crs and (self._layer.crs or points.crs)
-        # On a plain image, y is minus the row in QGIS, but other tools draw zones by row.
-        are_by_row = ground is not None and ground.raster.kind == "none" and bottom >= 0
+        crs = (self._layer.crs or points.crs) if points.crs else None
+        polygons = Polygons(split_at_antimeridian(self._shapes, crs))
+        is_plain = ground is not None and ground.raster.kind == "none"
+        mirror = (1, -1) if is_plain and are_by_row(self._shapes) else (1, 1)
+        counts, inside = np.zeros((len(self._shapes), len(points.classes)), np.int64), 0
         for records in points.chunks():
-            xy = reproject(records["xy"], points.crs, self._layer.crs)
-            xy = xy * (1, -1) if are_by_row else wrapped(xy, middle, crs)
-            held, zones = polygons.holding(xy)
+            xy = wrapped(reproject(records["xy"], points.crs, crs), 0, crs)
+            held, zones = polygons.holding(xy * mirror)
             np.add.at(counts, (zones, records["class"][held]), 1)
             inside += len(np.unique(held))
 
@@ -147,8 +145,9 @@ class Zones:
         measures["per_ha"] = per_ha.round(4)
         figures: dict[str, Any] = {"count": pa.array(total, mask=is_unsurveyed)}
         figures |= {name: pa.array(own, from_pandas=True) for name, own in measures.items()}
-        for name, own in zip(points.classes, counts.T, strict=True) if shape[1] > 1 else ():
-            figures[f"count_{name}"] = pa.array(own, mask=is_unsurveyed)
+        if len(points.classes) > 1:
+            for name, own in zip(points.classes, counts.T, strict=True):
+                figures[f"count_{name}"] = pa.array(own, mask=is_unsurveyed)
         return ZoneCounts(self._layer, figures, points.count - inside)
 
     def _surveyed(self, ground: Ground) -> tuple[Floats, Floats]:
