@@ -1,5 +1,6 @@
 """Anything unforeseen is one line, loses no saved work, and leaves the host program as it was."""
 
+import errno
 import json
 import os
 import subprocess
@@ -41,6 +42,16 @@ def test_an_unforeseen_error_is_one_line_and_verbose_shows_where(monkeypatch, mo
         assert "example.org/a.tif" in result.stderr
         assert "PASSW0RD" not in result.stderr
         assert "T0KEN" not in result.stderr
+
+
+def test_resume_is_advised_only_where_work_is_saved(monkeypatch, model, scene):
+    full = OSError(errno.ENOSPC, "No space left on device")
+    fail_in(monkeypatch, "os.fsync", full)
+    counted = run("predict", scene.path, "--model", model, "-o", "p.csv", "--density", "d.tif")
+    assert_refused(counted, "d.tif", "--resume")
+    exported = run("export", "--model", model)
+    assert_refused(exported, "disk space")
+    assert "--resume" not in exported.stderr
 
 
 def in_shell(line, *arguments):

@@ -41,15 +41,16 @@ def failures_as_one_line() -> Iterator[None]:
 
 
 def _describe(error: BaseException) -> str:
+    notes = getattr(error, "__notes__", [])
     if isinstance(error, RscountError):
-        return str(error)
+        return " ".join([str(error), *notes])
     if isinstance(error, OSError) and error.errno in _STDOUT_FAILURES and not error.filename:
         with suppress(OSError):  # Else Python tries the same write again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return f"Cannot print the result: {reason(error)}. Send it somewhere else."
     if logging.getLogger("rscount").isEnabledFor(logging.DEBUG):
         click.echo(redact("".join(traceback.format_exception(error))), err=True, nl=False)
-    why, notes = reason(error), getattr(error, "__notes__", [])
+    why = reason(error)
     if isinstance(error, MemoryError) or any(words in why.lower() for words in _NO_MEMORY):
         advice = "Close other programs. If it was a GPU's memory, pass --device cpu."
         return " ".join([f"Out of memory: {why}.", advice, *notes])

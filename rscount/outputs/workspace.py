@@ -54,7 +54,7 @@ class Workspace:
                 raise OutputError(
                     f"{part} is not a file that can be replaced. Name another output."
                 )
-            if not self._keeps_edits and has_edits(part):
+            if not self._keeps_edits and has_edits(part.absolute()):
                 raise OutputError(
                     f"{part} is a review that may hold your edits or checked plots, so it is never "
                     "replaced. Name another output, or add plots to it with `rscount review "
@@ -106,7 +106,9 @@ class Workspace:
         except OSError as error:
             raise self.cannot_write(reason(error)) from error
         except Exception as error:
-            if not isinstance(error, RscountError) and self._can_resume():
+            # Other refusals say what to change first, after which there may be nothing to resume.
+            may_pass = isinstance(error, OutputError) or not isinstance(error, RscountError)
+            if may_pass and "--resume" not in str(error) and self._can_resume():
                 error.add_note("The work so far is saved: add --resume to go on.")
             raise
         finally:
@@ -137,9 +139,9 @@ class Workspace:
     def cannot_write(self, why: str) -> OutputError:
         if self._output is None:
             return OutputError(f"Cannot write temporary files: {why}. Free some disk space.")
+        again = "run again with --resume" if self._can_resume() else "run again"
         return OutputError(
-            f"Cannot write {self._output}: {why}. Check for free disk space, then run again with "
-            "--resume."
+            f"Cannot write {self._output}: {why}. Check for free disk space, then {again}."
         )
 
     def publish(self, write: Callable[[Path], object]) -> None:
