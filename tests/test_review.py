@@ -3,14 +3,13 @@
 import sqlite3
 from contextlib import closing
 from itertools import permutations
-from types import SimpleNamespace
 
 import geopandas
 import numpy as np
 import pyogrio
 import pytest
-from drawn import assert_refused, draw, point_layer, run, run_json, save, scatter
-from reviews import check_plots
+from drawn import assert_refused, run, run_json
+from reviews import check_plots, make_survey
 
 import rscount
 from rscount.datasets.loading import DataOptions, load_dataset
@@ -19,17 +18,7 @@ from rscount.survey.sampling import chances, draw_order, estimate_total
 
 @pytest.fixture(scope="module")
 def survey(tmp_path_factory):
-    """A scene with a nodata corner, its true points, and a count that missed a fifth of them."""
-    folder, points = tmp_path_factory.mktemp("survey"), scatter(1500, 1100, spacing=24)
-    points = points[
-        (points.max(1) > 305) & ((points[:, 0] < 900) | (np.arange(len(points)) % 3 == 0))
-    ]
-    pixels = draw(1500, 1100, points)
-    pixels[:, :300, :300] = 0
-    truth = point_layer(points, **{"class": ["red"] * len(points)})
-    truth.sample(frac=0.8, random_state=0).to_crs(4326).to_file(folder / "points.geojson")
-    path = save(folder / "scene.tif", pixels, nodata=0, tiled=True)
-    return SimpleNamespace(inputs=(path, folder / "points.geojson"), truth=truth)
+    return make_survey(tmp_path_factory.mktemp("survey"))
 
 
 def test_checked_plots_give_an_interval_around_the_true_total(survey):
@@ -117,6 +106,16 @@ def test_each_class_gets_its_own_estimate(survey):
     for name, own in rscount.estimate("review.gpkg").classes.items():
         assert own["low"] < (truth["class"] == name).sum() < own["high"]
     assert "<b>" in run("estimate", "review.gpkg").stdout
+
+
+@pytest.mark.parametrize("found", [1, 5, 60])
+def test_a_model_that_found_nearly_nothing_gets_plots_of_a_usual_size(survey, found):
+    survey.truth.sample(found, random_state=0).to_file("few.gpkg")
+    result = run_json("review", survey.inputs[0], "few.gpkg")
+    assert (result["plot_size"], result["plots"]) == ("100 m", 30)
+    check_plots("review.gpkg", survey.truth)
+    total = rscount.estimate("review.gpkg")
+    assert total.low < len(survey.truth) < total.high < 1.5 * len(survey.truth)
 
 
 def test_the_estimate_is_unbiased_over_every_possible_draw():

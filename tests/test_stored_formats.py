@@ -1,16 +1,20 @@
 """Files from each released format must keep opening. Never regenerate those in `stored/`.
 
-They hold a narrow network that no preset describes, trained on drawn discs.
+They hold a narrow network that no preset describes, trained on drawn discs. The half-checked
+review is of `reviews.make_survey`.
 """
 
 import json
 import shutil
 from pathlib import Path
 
+import pytest
 import safetensors
-from drawn import assert_same_points, pixels_of
+from drawn import assert_refused, assert_same_points, pixels_of, run
+from reviews import check_plots, editing, make_survey, read_layers
 
 import rscount
+from rscount.datasets.loading import DataOptions, load_dataset
 from rscount.model import load_model
 from rscount.network.onkl import OnKLNet
 from rscount.network.weights import load_network
@@ -40,3 +44,27 @@ def test_a_review_of_format_1_gives_its_estimate():
     result = rscount.estimate(shutil.copy(STORED / "format-1.gpkg", "review.gpkg"))
     assert (result.checked, result.plots, result.predicted) == (12, 15, 595)
     assert (result.low, result.estimate, result.high) == (721, 748, 777)
+
+
+def test_a_review_of_format_1_gives_its_estimate_with_both_layers_in_another_crs():
+    with editing(shutil.copy(STORED / "format-1.gpkg", "review.gpkg")) as layers:
+        layers.plots, layers.points = layers.plots.to_crs(4326), layers.points.to_crs(3857)
+    result = rscount.estimate("review.gpkg")
+    assert (result.low, result.estimate, result.high) == (721, 748, 777)
+
+
+def test_a_review_of_format_1_is_labels_and_can_be_extended_but_not_replaced(tmp_path):
+    survey = make_survey(tmp_path)
+    shutil.copy(STORED / "format-1-half-checked.gpkg", "review.gpkg")
+    checked = read_layers()[0].query("checked").union_all()
+    [image] = load_dataset(survey.inputs[0], DataOptions("review.gpkg")).split("all")
+    assert image.objects.total == survey.truth.intersects(checked).sum()
+    assert_refused(run("review", *survey.inputs, "--overwrite"), "never replaced")
+
+    for more in (5, 1000):
+        rscount.review(*survey.inputs, plots=more, extend=True)
+        result = rscount.estimate("review.gpkg")
+        assert (result.low, result.estimate, result.high) == (1785, 1906, 2026)
+    assert read_layers()[0].area.sum() == pytest.approx((1500 * 1100 - 300 * 300) / 4)
+    check_plots("review.gpkg", survey.truth)
+    assert rscount.estimate("review.gpkg").estimate == len(survey.truth)

@@ -1,5 +1,7 @@
 """`rscount estimate`"""
 
+from typing import Any
+
 import click
 
 import rscount
@@ -9,10 +11,20 @@ from rscount.cli.printing import print_facts, print_json, print_table
 
 @click.command()
 @click.argument("review")
+@click.option(
+    "--class",
+    "classes",
+    multiple=True,
+    metavar="NAME",
+    help="A class to count; repeats.  [default: the model's]",
+)
+@click.option(
+    "--accept-unchanged", is_flag=True, help="The ticked plots with no edits needed none."
+)
 @options.reporting
-def estimate(review: str, as_json: bool, progress: bool) -> None:
+def estimate(as_json: bool, progress: bool, **arguments: Any) -> None:
     """Give the true total and a 95% interval, from a checked REVIEW."""
-    result = rscount.estimate(review)
+    result = rscount.estimate(**arguments)
     if as_json:
         print_json(result.to_dict())
         return

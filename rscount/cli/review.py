@@ -40,10 +40,13 @@ def review(as_json: bool, progress: bool, **arguments: Any) -> None:
         {
             "Review": result.output,
             "Plots": f"{result.plots:,} of {result.all_plots:,}, {result.plot_size} a side",
+            "Images": f"{result.images:,}, side by side in the file" if result.images else None,
             "Added": f"{result.added:,} plots with {result.points:,} points",
         }
     )
+    opening = "its three layers, images lowest," if result.images else "it over the scene"
     click.echo(
-        "Open it over the scene in QGIS. Plot by plot, in order, leave one point on each object "
-        "and tick checked.\nThen run `rscount estimate`, or train with it as --labels."
+        f"Open {opening} in QGIS. Plot by plot, in order, leave one point on each object "
+        "and tick checked.\nSave the plots and the points. Then run `rscount estimate`, or "
+        "train with it as --labels."
     )

@@ -1,17 +1,18 @@
 """A review file as labels: the points of its checked plots, and no other ground."""
 
-from dataclasses import replace
+from pathlib import Path
 
 import shapely
+from shapely.geometry.base import BaseGeometry
 
 from rscount.aoi import Area
 from rscount.datasets.folder import Folder
-from rscount.datasets.gis import layer_objects, place
-from rscount.datasets.types import Reading
+from rscount.datasets.gis import place
+from rscount.datasets.types import Objects, Reading
 from rscount.errors import LabelError
-from rscount.layers import read_layer
-from rscount.survey.checked import CheckedPlots
-from rscount.survey.design import is_review
+from rscount.imagery.shapes import areas_of
+from rscount.survey.design import Design, is_review
+from rscount.survey.sheet import find_images, shown_tiles
 
 LAYOUT = "Review"
 
@@ -20,15 +21,61 @@ def read(folder: Folder) -> Reading | None:
     path = folder.named_file
     if path is None or not is_review(path):
         return None
-    plots = CheckedPlots.read(path)
-    if not plots.numbers:
+    from rscount.survey.checked import ReviewFile  # Which reads points with this package.
+
+    review = ReviewFile.read(path)
+    checked = review.checked_ground()
+    if checked.is_empty:
         raise LabelError(
             f"No plot of {path} is checked. Mark every object in some, tick checked, and save."
         )
-    area = Area(shapely.union_all(plots.shapes), plots.crs)
-    layer = read_layer(f"{path}|layername=points")
-    objects = layer_objects(layer)
+    shapely.prepare(checked)
+    objects = Objects.at(review.xy, review.classes).take(shapely.intersects_xy(checked, review.xy))
     reading = Reading(LAYOUT, {}, [path], in_map_coordinates=True)
-    inside = objects.take(shapely.intersects_xy(area.shape, objects.xy))
-    place(reading, folder, folder.images, inside, layer.crs)
-    return replace(reading, area=area)
+    reading.dropped["that repeat another"] += review.duplicates
+    if review.design.images:
+        _place_on_images(reading, folder, review.design, checked, objects, path)
+    else:
+        place(reading, folder, folder.images, objects, review.crs)
+        reading.area = Area(checked, review.crs)
+    return reading
+
+
+def _place_on_images(
+    reading: Reading,
+    folder: Folder,
+    design: Design,
+    checked: BaseGeometry,
+    objects: Objects,
+    path: Path,
+) -> None:
+    """From the sheet to each image's pixels."""
+    file_names = {Path(image.name).name for image in design.images}
+    files = [file for file in folder.images if file.name in file_names]
+    numbers = find_images(design.images, [folder.scene(file) for file in files])
+    lacking = []
+    for image, number, tiles in zip(design.images, numbers, shown_tiles(design), strict=True):
+        # A plot that a person added may reach past what the review showed them.
+        shown = shapely.union_all([shapely.box(*tile) for tile in tiles])
+        near = shapely.clip_by_rect(checked, *image.bounds)
+        region = areas_of(shapely.make_valid(shapely.transform(near, image.to_pixels)) & shown)
+        if region.is_empty:
+            continue
+        if number < 0:
+            lacking.append(image)
+            continue
+        pixels = image.to_pixels(objects.xy)
+        inside = shapely.intersects_xy(region, pixels)
+        reading.objects[files[number]] = Objects.at(pixels[inside], objects.classes[inside])
+        reading.regions[files[number]] = region
+    if lacking and not reading.objects:
+        image = lacking[0]
+        raise LabelError(
+            f"The plots of {path} are on other images, such as {image.name} ({image.width:,} × "
+            f"{image.height:,} px). Give the folder that was reviewed."
+        )
+    if lacking:
+        reading.note(
+            f"The plots on {len(lacking):,} images, such as {lacking[0].name}, are left out: "
+            "the data has no image of that name and size."
+        )

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from rscount.errors import LabelError, reason
+from rscount.imagery.pixels import Floats
 
 FORMAT_VERSION = 2
 _TABLE = "rscount_review"
@@ -46,6 +47,14 @@ class SheetImage(msgspec.Struct, frozen=True):
     left: int
     top: int
 
+    @property
+    def bounds(self) -> tuple[int, int, int, int]:
+        return self.left, self.top - self.height, self.left + self.width, self.top
+
+    def to_pixels(self, xy: Floats) -> Floats:
+        pixels: Floats = (xy - (self.left, self.top)) * (1, -1)
+        return pixels
+
 
 class Design(msgspec.Struct, frozen=True):
     """A new field needs a default, which is what files without it mean."""
@@ -70,8 +79,14 @@ class Design(msgspec.Struct, frozen=True):
         widths = {len(self.predicted), *(len(draw.predicted) for draw in self.draws)}
         chances = [draw.chance for draw in self.draws]
         is_sound = widths == {len(self.classes)} and 0 < len(self.draws) <= self.plots
+        images = range(len(self.images)) or [None]
+        is_sound = is_sound and all(draw.image in images for draw in self.draws)
         if not (is_sound and min(chances) > 0 and sum(chances) < 1 + 1e-6):
             raise ValueError("its numbers do not agree")
+
+    @property
+    def began_in_format_1(self) -> bool:
+        return self.draws[0].outline is None
 
 
 def is_review(path: Path) -> bool:
@@ -91,13 +106,16 @@ def has_edits(path: Path) -> bool:
         return True
 
 
-has_checked_plots = has_edits
-
-
 def digest_layers(path: Path) -> str:
     """Changes with any feature or field of either layer."""
     rows = [_query(path, f"SELECT * FROM {layer} ORDER BY rowid") for layer in ("plots", "points")]
     return hashlib.sha256(msgspec.msgpack.encode(rows)).hexdigest()
+
+
+def listed_crs(path: Path) -> list[str]:
+    """Each CRS on the Earth that the GeoPackage defines."""
+    rows = _query(path, "SELECT definition FROM gpkg_spatial_ref_sys")
+    return [text for (text,) in rows if "GEOGCS" in text]
 
 
 def read_design(path: Path) -> Design:

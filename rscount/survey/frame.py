@@ -1,5 +1,7 @@
 """Surveyed ground cut into square plots, from which a review draws."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,77 +14,198 @@ from rasterio import Affine
 from rscount.imagery.ground import Ground
 from rscount.imagery.pixels import Floats
 from rscount.imagery.shapes import areas_of
+from rscount.outputs.points import PointTable, Records
+from rscount.survey.sampling import FEWEST_PLOTS
+
+log = logging.getLogger(__name__)
 
 OBJECTS_A_PLOT = 30
-_SMALLEST, _LARGEST = 16, 4096
+_SMALLEST = 16
+"""Scene pixels a side."""
+_LARGEST = 4096
 """Scene pixels a side. A larger plot cannot be searched by eye."""
-_UNGUIDED_METRES, _UNGUIDED_PIXELS = 100, (128, 1024)
+_ONE_SCREEN = 1024
+"""Scene pixels a side: the most for a plot that may turn out to be crowded."""
+_UNGUIDED_METRES = 100
+_UNGUIDED_PIXELS = 256
+"""With no pixel size."""
+_SMALLEST_UNGUIDED = 128
+"""Scene pixels a side, so that a plot on coarse imagery still shows whole objects."""
+_ENOUGH_PLOTS = 100
+"""With this many, the default thirty are a sample, and not most of the ground."""
 _MOST_CELLS = 16e6
+_SAMPLED_POINTS = 500_000
+"""This many tell how crowded the plots are as well as more would."""
+_SLIVER = 1e-6
+"""Of a plot's side or area: rounding."""
 
 
 @dataclass(frozen=True)
-class Frame:
+class Grid:
+    """Square cells over one piece of ground, numbered row by row from the bottom left."""
+
     ground: Ground
+    corner: Floats
     step: Floats
-    """A plot's sides in map units."""
-    cells: NDArray[np.intp]
-    """The column and row of each plot."""
-    areas: Floats
-    """The share of each plot that is ground."""
-    plot_of: NDArray[np.intp]
-    """The plot of each point."""
+    """A cell's sides in map units."""
+    across: int
+    down: int
 
     @classmethod
-    def of(cls, ground: Ground, side: float, xy: Floats) -> "Frame":
-        """`side` is in scene pixels, and the points are on the ground."""
-        step, corner = side * ground.units_a_pixel, np.array(ground.shape.bounds[:2])
-        in_cells = shapely.transform(ground.shape, lambda xy: (xy - corner) / step)
-        across, down = np.ceil(np.array(in_cells.bounds[2:]) - 1e-9).astype(int).clip(1)
+    def over(cls, ground: Ground, side: float, earlier: Sequence[list[float]] = ()) -> "Grid":
+        """`side` is in scene pixels. The cells line up with the bounds of `earlier` plots."""
+        step = side * ground.units_a_pixel
+        corner, far = _corners(ground)
+        for axis in (0, 1):
+            spans = (bounds[axis::2] for bounds in earlier)
+            whole = (low for low, high in spans if abs((high - low) / step[axis] - 1) < _SLIVER)
+            if (line := next(whole, None)) is not None:
+                cells_before = np.ceil((line - corner[axis]) / step[axis] - _SLIVER)
+                corner[axis] = line - cells_before * step[axis]
+        across, down = np.ceil((far - corner) / step - _SLIVER).astype(int).clip(1).tolist()
+        return cls(ground, corner, step, across, down)
+
+    def cells_of(self, xy: Floats) -> NDArray[np.intp]:
+        last = (self.across - 1, self.down - 1)
+        columns, rows = ((xy - self.corner) / self.step).astype(np.intp).clip(0, last).T
+        return np.asarray(rows * self.across + columns)
+
+    def outline(self, cell: int) -> shapely.MultiPolygon:
+        """The ground in a cell; all of the cell if it only has a point on the ground's edge."""
+        square = shapely.box(*self.corners(cell).ravel())
+        ground = areas_of(square & self.ground.shape)
+        return areas_of(square) if ground.is_empty else ground
+
+    def corners(self, cell: int) -> Floats:
+        """The bottom left and the top right."""
+        row, column = divmod(cell, self.across)
+        in_cells = np.array([(column, row), (column + 1, row + 1)])
+        return np.asarray(self.corner + in_cells * self.step)
+
+    def areas(self) -> NDArray[np.float32]:
+        """The share of each cell that is ground."""
+        if self.ground.shape.is_empty:
+            return np.zeros(self.across * self.down, np.float32)
+        in_cells = shapely.transform(self.ground.shape, lambda xy: (xy - self.corner) / self.step)
+        if in_cells.envelope.area - in_cells.area < _SLIVER:  # A rectangle, as most chips are.
+            left, bottom, right, top = in_cells.bounds
+            widths = np.diff(np.arange(self.across + 1).clip(left, right))
+            heights = np.diff(np.arange(self.down + 1).clip(bottom, top))
+            return np.outer(heights, widths).astype(np.float32).ravel()
 
         def burnt(shape: Any, *, all_touched: bool) -> NDArray[np.uint8]:
             moved = shapely.transform(shape, lambda xy: xy + 1)  # As in `rasterise`.
             where = {"transform": Affine.translation(1, 1), "all_touched": all_touched}
-            return np.asarray(rasterio.features.rasterize([moved], (down, across), **where))
+            size = self.down, self.across
+            return np.asarray(rasterio.features.rasterize([moved], size, **where))
 
-        own = np.minimum(((xy - corner) / step).astype(int), (across - 1, down - 1))
         areas = burnt(in_cells, all_touched=False).astype(np.float32)
-        rows, cols = np.nonzero(burnt(in_cells.boundary.buffer(1e-6, 1), all_touched=True))
+        rows, cols = np.nonzero(burnt(in_cells.boundary.buffer(_SLIVER, 1), all_touched=True))
         for row in np.unique(rows):
-            strip = shapely.make_valid(shapely.clip_by_rect(in_cells, 0, row, across, row + 1))
+            strip = shapely.make_valid(shapely.clip_by_rect(in_cells, 0, row, self.across, row + 1))
             left = cols[rows == row]
             areas[row, left] = shapely.area(strip & shapely.box(left, row, left + 1, row + 1))
-        is_plot = areas > 1e-6
-        is_plot[own[:, 1], own[:, 0]] = True
-        numbers = np.flatnonzero(is_plot)
-        cells = np.column_stack(np.divmod(numbers, across)[::-1])
-        plot_of = np.searchsorted(numbers, own[:, 1] * across + own[:, 0])
-        return cls(ground, step, cells, areas[is_plot].astype(float).clip(1e-6), plot_of)
-
-    def shapes(self, plots: NDArray[np.intp]) -> NDArray[Any]:
-        corner = np.array(self.ground.shape.bounds[:2])
-        low, high = (corner + (self.cells[plots] + edge) * self.step for edge in (0, 1))
-        return np.array([areas_of(box & self.ground.shape) for box in shapely.box(*low.T, *high.T)])
+        return areas.ravel()
 
 
-def choose_side(ground: Ground, xy: Floats) -> float:
-    """In scene pixels: such that a plot that is drawn holds about thirty predicted objects."""
-    size = ground.raster.pixel_size
-    if not len(xy):
-        return float(np.clip(_UNGUIDED_METRES / np.mean(size), *_UNGUIDED_PIXELS)) if size else 256
-    pixels = (xy - ground.shape.bounds[:2]) / ground.units_a_pixel
-    area = ground.shape.area / ground.units_a_pixel.prod()
+class Frame:
+    """The plots of one grid on the map, or of one for each image that has no georeference.
+
+    Cells are numbered on from one grid to the next. A plot is a cell with some ground.
+    """
+
+    def __init__(self, grids: Sequence[Grid], points: PointTable) -> None:
+        """The points are on the ground. With several grids, a point's `scene` is its grid."""
+        self.grids = grids
+        self._starts = np.cumsum([0, *(grid.across * grid.down for grid in grids)])
+        areas = np.concatenate([grid.areas() for grid in grids])
+        counts = np.zeros(len(areas), np.int32)
+        for records in points.chunks():
+            np.add.at(counts, self.cells_of(records), 1)
+        self.cells = np.flatnonzero((areas > _SLIVER) | (counts > 0))
+        """The cell of each plot."""
+        self.areas = areas[self.cells].astype(float).clip(_SLIVER)
+        self.predicted = counts[self.cells].astype(float)
+
+    def cells_of(self, records: Records) -> NDArray[np.intp]:
+        if len(self.grids) == 1:
+            return self.grids[0].cells_of(records["xy"])
+        cells = np.empty(len(records), np.intp)
+        for grid in np.unique(records["scene"]):
+            own = records["scene"] == grid
+            cells[own] = self.cells_in(grid, records["xy"][own])
+        return cells
+
+    def cells_in(self, grid: int, xy: Floats) -> NDArray[np.intp]:
+        return np.asarray(self._starts[grid] + self.grids[grid].cells_of(xy))
+
+    def grid_of(self, cell: int) -> int:
+        return int(np.searchsorted(self._starts, cell, "right")) - 1
+
+    def outline(self, cell: int) -> shapely.MultiPolygon:
+        grid = self.grid_of(cell)
+        return self.grids[grid].outline(cell - self._starts[grid])
+
+    def is_in_cell(self, xy: Floats, cell: int) -> bool:
+        grid = self.grid_of(cell)
+        low, high = self.grids[grid].corners(cell - self._starts[grid])
+        margin = _SLIVER * (high - low)
+        return bool(((xy >= low - margin) & (xy <= high + margin)).all())
+
+
+def choose_side(grounds: Sequence[Ground], points: PointTable) -> float:
+    """In scene pixels: such that a plot holds about thirty objects, as far as can be told.
+
+    A low count may be the model's failure, so it never makes plots that are much of the ground.
+    """
+    size = grounds[0].raster.pixel_size
+    side = _UNGUIDED_METRES / float(np.mean(size)) if size else _UNGUIDED_PIXELS
+    side = float(np.clip(side, _SMALLEST_UNGUIDED, _ONE_SCREEN))
+    if points.count:
+        area = sum(ground.shape.area / ground.units_a_pixel.prod() for ground in grounds)
+        is_guide = points.count >= FEWEST_PLOTS * OBJECTS_A_PLOT
+        largest = np.clip(
+            np.sqrt(area / _ENOUGH_PLOTS), side, _LARGEST if is_guide else _ONE_SCREEN
+        )
+        side = min(_side_for_count(grounds, points, area), float(round(largest)))
+        if not is_guide and side == round(largest):
+            log.info("The count is too low to size the plots by. --plot-size can set their size.")
+    extents = _extents(grounds).max(1)
+    if len(grounds) > 1:  # Equal parts of the usual image leave no thin strips along its edges.
+        usual = float(np.median(extents[extents > 0]))
+        side = float(np.ceil(usual / max(1, round(usual / side))))
+    return max(min(side, float(np.ceil(extents.max()))), smallest_side(grounds))
+
+
+def _side_for_count(grounds: Sequence[Ground], points: PointTable, area: float) -> float:
+    share, random = min(1, _SAMPLED_POINTS / points.count), np.random.default_rng(0)
+    sample = np.concatenate([own[random.random(len(own)) < share] for own in points.chunks()])
+    grid = sample["scene"].astype(np.int64) * (len(grounds) > 1)
+    corners = np.array([_corners(ground)[0] for ground in grounds])
+    pixels = (sample["xy"] - corners[grid]) / grounds[0].units_a_pixel
     small, large = float(_SMALLEST), float(_LARGEST)
     while large > 1.02 * small:
         side = np.sqrt(small * large)
-        cells = (pixels // side).astype(np.int64)
-        counts = np.unique(cells[:, 0] << 32 | cells[:, 1], return_counts=True)[1]
+        columns, rows = (pixels / side).astype(np.int64).T
+        counts = np.unique(grid << 40 | columns << 20 | rows, return_counts=True)[1]
         # Half the draws follow the counts, and half the area.
-        typical = (np.square(counts).sum() / len(xy) + len(xy) * min(side**2 / area, 1)) / 2
-        small, large = (side, large) if typical < OBJECTS_A_PLOT else (small, side)
+        by_count = 1 + (counts * (counts - 1)).sum() / share**2 / points.count
+        by_area = points.count * min(side**2 / area, 1 / len(grounds))
+        small, large = (side, large) if by_count + by_area < 2 * OBJECTS_A_PLOT else (small, side)
     return float(round(large))
 
 
-def smallest_side(ground: Ground) -> float:
-    """Below this, the grid over the ground's extent would outgrow memory."""
-    extent = np.ptp(np.reshape(ground.shape.bounds, (2, 2)), axis=0) / ground.units_a_pixel
-    return max(_SMALLEST, float(np.sqrt(extent.prod() / _MOST_CELLS)))
+def smallest_side(grounds: Sequence[Ground]) -> float:
+    """Below this, the grids over the ground's extent would outgrow memory."""
+    return max(_SMALLEST, float(np.sqrt(_extents(grounds).prod(1).sum() / _MOST_CELLS)))
+
+
+def _extents(grounds: Sequence[Ground]) -> Floats:
+    """The width and height of each, in scene pixels."""
+    extents = [np.ptp(_corners(ground), axis=0) for ground in grounds]
+    return np.asarray(np.array(extents) / grounds[0].units_a_pixel)
+
+
+def _corners(ground: Ground) -> Floats:
+    """The bottom left and the top right. In a folder, an image may be all nodata."""
+    return np.zeros((2, 2)) if ground.shape.is_empty else np.reshape(ground.shape.bounds, (2, 2))
