@@ -74,6 +74,9 @@ def scattered_points(scene: Path, total: int) -> PointTable:
         table = PointTable(["tree"], [scene.name], raster.crs.to_wkt())
         for first in range(0, total, POINTS_A_WRITE):
             pixels = rng.random((min(POINTS_A_WRITE, total - first), 2)) * raster.shape[::-1]
+            # In bands from top to bottom, much as a count writes them.
+            pixels[:, 1] = (first * raster.height + pixels[:, 1] * len(pixels)) / total
+            pixels = pixels[pixels[:, 0].argsort()]
             xy = np.column_stack(raster.transform * pixels.T)
             table.append(0, xy, pixels, rng.random(len(xy)), 0)
     return table

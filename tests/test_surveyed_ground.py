@@ -182,6 +182,15 @@ def test_plain_images_share_no_map_unless_they_are_one_view(tmp_path, model, cou
         assert zone["area_km2"] == pytest.approx(2 * scene.km2)
 
 
+def test_points_find_their_image_among_namesakes(tmp_path, count, scene):
+    names = ["a.png", "later/a.png"]
+    for name in names:
+        save_picture(tmp_path / name, scene.pixels)
+    geopandas.GeoSeries([shapely.box(*WHOLE)], crs=UTM).to_file("zones.gpkg")
+    total = count(names, "p.gpkg", gsd=0.5).count
+    assert summarized("p.gpkg", *names, gsd=0.5, overlap="keep")["count"] == total
+
+
 @pytest.mark.parametrize("down", [1, -1])
 def test_a_shape_round_a_plain_image_may_be_drawn_by_row_or_as_in_qgis(
     tmp_path, count, scene, down

@@ -93,15 +93,15 @@ def _region(areas: Sequence[Area], scene: Scene) -> BaseGeometry | None:
 
 def scenes_named(names: Sequence[str], scenes: Sequence[Scene]) -> NDArray[np.intp]:
     """For each name that points carry, which is the end of a path, its scene; -1 for none."""
+    paths = [os.path.abspath(scene.name) for scene in scenes]
     by_file_name = defaultdict(list)
-    for index, scene in enumerate(scenes):
-        by_file_name[os.path.basename(scene.name)].append(index)
+    for index, path in enumerate(paths):
+        by_file_name[os.path.basename(path)].append(index)
     indices = []
     for name in names:
-        fitting = []
-        for index in by_file_name[os.path.basename(name)]:
-            if os.path.abspath(scenes[index].name).endswith(os.path.normpath(f"/{name}")):
-                fitting.append(index)
+        namesakes, tail = by_file_name[os.path.basename(name)], os.path.normpath(f"/{name}")
+        exact = [index for index in namesakes if paths[index] == os.path.abspath(name)]
+        fitting = exact or [index for index in namesakes if paths[index].endswith(tail)]
         indices.append(fitting[0] if len(fitting) == 1 else -1)
     return np.array(indices, np.intp)
 
