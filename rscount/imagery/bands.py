@@ -14,7 +14,7 @@ from rscount.errors import SceneError
 RGB = ("red", "green", "blue")
 RGB_NIR = (*RGB, "nir")
 GREY = ("grey",)
-_OTHER = "other"
+_OTHER = "another kind"
 """A band that is known to be none of those."""
 _WORDS = {
     _OTHER: r"red ?edge|re|coastal|aerosol|deep blue|yellow|green i|pan(chromatic)?"

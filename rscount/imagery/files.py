@@ -247,6 +247,8 @@ def reading(
             yield
     except (RasterioError, CPLE_BaseError, UnicodeError) as error:
         name, why = display_name(source), reason(error)
+        if (part := _failed_part(error)) and part not in name + why:
+            why = f"in {part}, {why}"
         if not urls:
             raise SceneError(f"Cannot read {name}: {why}. {advice}") from error
         why = redact(why)
@@ -256,3 +258,13 @@ def reading(
         advice = "Check the address and the connection, then run again with --resume."
         # Without its cause, which a traceback would show with the secrets in it.
         raise ConnectionLostError(f"Cannot read {name}: {why}. {advice}") from None
+
+
+def _failed_part(error: BaseException | None) -> str | None:
+    """The source of a VRT that GDAL blames for `error`."""
+    part = None
+    while error is not None:
+        if found := re.match(r"(.+?), band \d+: ", str(error)):
+            part = redact(found[1])
+        error = error.__cause__
+    return part
