@@ -247,6 +247,22 @@ def test_stale_overviews_are_not_counted(tmp_path, count, scene, caplog, state):
     assert ("overviews" in caplog.text) == (state != "fresh")
 
 
+def test_a_coarser_vrt_does_not_read_its_sources_stale_overviews(tmp_path, model, scene):
+    fine = scene.pixels.repeat(2, 1).repeat(2, 2)
+    path = save(tmp_path / "s.tif", fine[:, ::-1], transform=moved(Affine.scale(0.5)))
+    with rasterio.Env(TIFF_USE_OVR=True), rasterio.open(path, "r+") as raster:
+        raster.build_overviews([2])
+    with rasterio.open(path, "r+") as raster:
+        raster.write(fine)
+    os.utime("s.tif.ovr", (0, 0))
+    vrt = save_vrt("m.vrt", ["s.tif"], 420, 330)
+    text = vrt.read_text().replace('"420" ySize="330"/><Dst', '"840" ySize="660"/><Dst')
+    write(vrt, text.replace('XSize="420" RasterYSize="330"', 'XSize="840" RasterYSize="660"'))
+    assert_refused(run("predict", vrt, "--model", model), "s.tif.ovr")
+    os.remove("s.tif.ovr")
+    assert run_json("predict", vrt, "--model", model)["count"] == len(scene.points)
+
+
 def stop_after_a_block(monkeypatch, *command):
     add = Spool.add
 

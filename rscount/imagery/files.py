@@ -2,15 +2,12 @@
 
 import os
 import re
-import tempfile
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import rasterio
 from rasterio._env import set_proj_data_search_path
@@ -21,6 +18,7 @@ from rasterio.io import DatasetReader
 from rscount.environment import DATA_VARIABLES, wheel_proj_data
 from rscount.errors import ConnectionLostError, SceneError, reason
 from rscount.imagery.damage import failing_on_lost_parts
+from rscount.imagery.links import as_text, name_for_gdal
 from rscount.redaction import redact
 
 PathLike = str | os.PathLike[str]
@@ -39,8 +37,6 @@ _GDAL_NAME = re.compile(r"/vsi|[A-Za-z][\w+]+:")
 """How an archive's member or a subdataset starts, such as `NETCDF:a.nc:band`. Not a drive."""
 _ENDS_IN_OPTIONS = re.compile(r"/vsicurl\?.*url=.*([?&]|%3[Ff])")
 """GDAL would add `.ovr` to the last option, and take the raster for its own overview for ever."""
-_STRAY_BYTES = {0xDC00 + byte: byte for byte in range(128, 256)}
-"""From Python's stand-in for each byte of a name that is not UTF-8, to its Latin-1 letter."""
 _NO_SILENT_GAPS = {
     # GDAL loses the errors of a mosaic's sources on its threads, and gives zeros.
     "VRT_NUM_THREADS": 1,
@@ -61,7 +57,7 @@ def is_remote(source: str) -> bool:
 
 def display_name(source: str) -> str:
     """`source` as text that can be shown and stored: no password, signed query or stray byte."""
-    return (source if os.path.exists(source) else redact(source)).translate(_STRAY_BYTES)
+    return as_text(source if os.path.exists(source) else redact(source))
 
 
 def short_names(sources: list[str]) -> list[str]:
@@ -160,55 +156,13 @@ def open_raster(source: str, **options: object) -> DatasetReader:
     with reading(source, advice), warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         # As a Path, a local name is not mistaken for a URL or an archive.
-        name = _name_for_gdal(source) if os.path.exists(source) else source
+        name = name_for_gdal(source) if os.path.exists(source) else source
         with _without_sidecars() if _ENDS_IN_OPTIONS.search(source) else nullcontext():
             return rasterio.open(name, **options)
 
 
 def _without_sidecars() -> Any:
     return rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR")
-
-
-def _name_for_gdal(file: str) -> Path:
-    """rasterio takes only UTF-8, so a file with another name is opened through a link."""
-    path = Path(file).absolute()
-    if str(path).translate(_STRAY_BYTES) == str(path):
-        return path
-    if path.name.translate(_STRAY_BYTES) == path.name:
-        return _link_to(path.parent) / path.name
-    links = _links_in(path.parent, path.parent.stat().st_mtime_ns)
-    return links / _ascii_name(path)
-
-
-def _ascii_name(path: Path) -> str:
-    return quote(os.fsencode(path.name))
-
-
-@cache
-def _links() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="rscount-")
-
-
-@cache
-def _link_to(folder: Path) -> Path:
-    link = Path(tempfile.mkdtemp(dir=_links().name), "folder")
-    link.symlink_to(folder)
-    return link
-
-
-@cache
-def _links_in(folder: Path, version: int) -> Path:
-    """A link to each entry of `folder`, so that GDAL finds the sidecars too."""
-    links = Path(tempfile.mkdtemp(dir=_links().name))
-    for entry in folder.iterdir():
-        (links / _ascii_name(entry)).symlink_to(entry)
-    return links
-
-
-def real_name(file: str) -> str:
-    """The user's own name for a file that GDAL lists, which may be one of those links."""
-    is_link = _links.cache_info().currsize and file.startswith(_links().name)
-    return os.path.realpath(file) if is_link else file
 
 
 def write_geotiff(

@@ -9,6 +9,8 @@ from PIL import Image
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
+from rscount.errors import SceneError
+from rscount.imagery.files import display_name, open_raster, reading
 from rscount.imagery.pixels import Floats
 
 _PLACES = (0.2, 0.5, 0.8)
@@ -17,23 +19,41 @@ _CELLS = 4
 """Cells a side at each place."""
 _CELL_PIXELS = 8
 """Overview pixels a side of a cell: their mean is much the same however they were resampled."""
+_NEAR_HALF = 1.5
+"""GDAL takes a half-size overview for somewhat less than twice the pixel size."""
 _MISMATCH = 0.2
 """The difference, as a share of the spread between cells, that resampling cannot explain."""
 
 
-def find_older_overviews(files: Sequence[str]) -> str | None:
-    """An `.ovr` among a scene's `files` that was written before the pixels that it stands for."""
-    local = [file for file in files if os.path.exists(file)]
-    for file in local:
+def find_older_overviews(files: Sequence[str]) -> list[str]:
+    """Those of a scene's `files` whose pixels were written after their `.ovr`."""
+    rewritten = []
+    for file in files:
         stem, ending = os.path.splitext(file)
-        if ending.lower() != ".ovr" or not os.path.exists(stem):
+        if ending.lower() != ".ovr" or not (os.path.exists(file) and os.path.exists(stem)):
             continue
         owners = [stem]
         if stem.lower().endswith(".vrt"):
+            local = filter(os.path.exists, files)
             owners = [name for name in local if not name.lower().endswith((".ovr", ".xml"))]
         if os.path.getmtime(file) < max(map(os.path.getmtime, owners)):
-            return file
-    return None
+            rewritten.append(stem)
+    return rewritten
+
+
+def refuse_stale_sources(vrt: DatasetReader, files: Sequence[str]) -> None:
+    """A VRT that is coarser than a source reads that source's overviews, even at full size."""
+    for file in find_older_overviews(files):
+        with open_raster(file) as source, reading(file):
+            is_finer = source.crs != vrt.crs or source.res[0] * _NEAR_HALF < vrt.res[0]
+            if not (is_finer and source.overviews(1)):
+                continue
+            with open_raster(file, overview_level=0) as overview:
+                if not shows_the_same(source, overview):
+                    raise SceneError(
+                        f"{display_name(file)}.ovr shows older pixels than its raster, and the VRT "
+                        "would read them. Delete it, or build the overviews again."
+                    )
 
 
 def can_be_stale(dataset: DatasetReader, files: Sequence[str]) -> bool:

@@ -14,7 +14,8 @@ from rasterio.io import DatasetReader
 
 from rscount.errors import ConnectionLostError, SceneError, reason
 from rscount.imagery.damage import check_length, check_raw_file
-from rscount.imagery.files import display_name, is_remote, open_raster, real_name
+from rscount.imagery.files import display_name, is_remote, open_raster
+from rscount.imagery.links import real_name
 
 _ADDED_ENDINGS = (".aux.xml", ".ovr", ".msk")
 _WORLD_ENDINGS = {

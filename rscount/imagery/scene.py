@@ -32,7 +32,12 @@ from rscount.imagery.files import (
     reading,
 )
 from rscount.imagery.georeference import Georeference
-from rscount.imagery.overviews import can_be_stale, find_older_overviews, shows_the_same
+from rscount.imagery.overviews import (
+    can_be_stale,
+    find_older_overviews,
+    refuse_stale_sources,
+    shows_the_same,
+)
 from rscount.imagery.parts import find_mask_file, list_parts, read_prj
 from rscount.imagery.pixels import Mask, Rect
 from rscount.imagery.sample import sample_pixels
@@ -71,6 +76,8 @@ class Scene:
             self._reopening = {"GEOREF_SOURCES": "PAM"}
         with self._reading():
             _refuse_unusable(dataset, self.name)
+            if dataset.driver == "VRT":
+                refuse_stale_sources(dataset, self.files)
             self.width: int = dataset.width
             self.height: int = dataset.height
             self.dtype: str = dataset.dtypes[0]
