@@ -4,6 +4,7 @@ Values may be in any unit, so each cell of the sample is judged against the typi
 """
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,8 +31,34 @@ _TEXTURED = 0.7
 """The share of the typical cell's contrast that a bright cell needs to be sunlit ground."""
 _DIM = 0.6
 """A cell is dim if its brightest value is under this share of the typical cell's."""
-_SHADED = 0.25
-"""The share of a patch's cells that are dim when it lies in more than an object's shadow."""
+_MUCH_OF_A_PATCH = 0.25
+"""The share of a patch's cells that is more than one roof, or one object's shadow."""
+_CLOUDY = 0.1
+"""The share of veiled cells at which a scene has cloud, and so may have cloud shadow."""
+_SHADOWY = 0.12
+"""The share of the other cells in shade that is more than woods and alleys account for."""
+
+
+class _Cells(NamedTuple):
+    """Patches × cells."""
+
+    has_ground: Mask
+    darkest: Values
+    brightest: Values
+    detail: Values
+
+
+class _Typical(NamedTuple):
+    """What clear ground looks like in this scene."""
+
+    cells: Mask
+    dark: float
+    top: float
+    """The brightest value of the median cell."""
+
+    @property
+    def ceiling(self) -> float:
+        return self.dark + _TOO_BRIGHT * (self.top - self.dark)
 
 
 def clear_values(images: Iterable[Values], bands: int) -> Values:
@@ -65,31 +92,57 @@ def _patches_with_ground(image: Values) -> Iterator[Values]:
 def _clear_cells(brightness: Values) -> Mask:
     """Patches × cells, from the brightness of patches × cells × rows × columns."""
     is_ground = np.isfinite(brightness)
-    has_ground = is_ground.mean((2, 3)) > 0.5
-    darkest = brightness.min((2, 3), where=is_ground, initial=np.inf)
-    brightest = brightness.max((2, 3), where=is_ground, initial=-np.inf)
-    # A second difference is blind to the steady slope at the rim of a cloud.
-    detail = np.median(np.nan_to_num(np.abs(np.diff(brightness, 2))), (2, 3))
-    if not detail[has_ground].any():
-        return np.zeros(detail.shape, bool)
-    has_detail = has_ground & (detail >= _FEATURELESS * np.percentile(detail[has_ground], 98))
-
-    typical = has_detail & (brightest <= np.quantile(brightest[has_detail], _SURELY_CLEAR))
-    for _ in range(_ROUNDS):
-        dark, top = np.percentile(darkest[typical], 5), np.median(brightest[typical])
-        ceiling = dark + _TOO_BRIGHT * (top - dark)
-        typical = has_detail & (brightest <= ceiling)
-
-    # A town beside a forest is bright too, but it has shadows and sharp edges all over.
-    contrast = np.divide(
-        detail, brightest - dark, out=np.zeros_like(detail), where=brightest > dark
+    cells = _Cells(
+        has_ground=is_ground.mean((2, 3)) > 0.5,
+        darkest=brightness.min((2, 3), where=is_ground, initial=np.inf),
+        brightest=brightness.max((2, 3), where=is_ground, initial=-np.inf),
+        # A second difference is blind to the steady slope at the rim of a cloud.
+        detail=np.median(np.nan_to_num(np.abs(np.diff(brightness, 2))), (2, 3)),
     )
-    is_textured = (darkest < top) & (contrast > _TEXTURED * np.median(contrast[typical]))
-    is_veiled = has_ground & (darkest > top)
-    beside_cloud = is_veiled.any(1, keepdims=True)
-    is_cloud = is_veiled | ((brightest > ceiling) & (beside_cloud | ~is_textured))
+    if not cells.detail[cells.has_ground].any():
+        return np.zeros(cells.detail.shape, bool)
+    typical = _find_typical(cells)
+    # Ground has a shadow or a dark speck in nearly every cell. Under a veil it has none.
+    is_veiled = cells.has_ground & (cells.darkest > typical.top)
+    is_hidden = _under_cloud(cells, typical, is_veiled) | _in_shade(cells, typical, is_veiled)
+    return cells.has_ground & ~is_hidden
 
-    black = min(dark, 0)
-    is_dim = has_ground & (brightest - black < _DIM * (top - black))
-    is_shaded = is_dim.mean(1, keepdims=True) >= _SHADED
-    return np.asarray(has_ground & ~is_cloud & ~is_shaded)
+
+def _find_typical(cells: _Cells) -> _Typical:
+    """Grow a set of cells from the darker ones with detail, until only far brighter ones remain."""
+    finest = np.percentile(cells.detail[cells.has_ground], 98)
+    has_detail = cells.has_ground & (cells.detail >= _FEATURELESS * finest)
+    ceiling = float(np.quantile(cells.brightest[has_detail], _SURELY_CLEAR))
+    for _ in range(_ROUNDS):
+        chosen = has_detail & (cells.brightest <= ceiling)
+        dark = float(np.percentile(cells.darkest[chosen], 5))
+        typical = _Typical(chosen, dark, top=float(np.median(cells.brightest[chosen])))
+        ceiling = typical.ceiling
+    return typical
+
+
+def _under_cloud(cells: _Cells, typical: _Typical, is_veiled: Mask) -> Mask:
+    """The veiled cells, and the bright ones at their rim."""
+    veiled_share = is_veiled.mean(1, keepdims=True)
+    is_rim = (veiled_share >= _MUCH_OF_A_PATCH) & (cells.brightest > typical.top)
+    # A town beside a forest is too bright as well, but it has sharp edges all over.
+    span = cells.brightest - typical.dark
+    contrast = np.divide(cells.detail, span, out=np.zeros_like(span), where=span > 0)
+    is_textured = contrast > _TEXTURED * np.median(contrast[typical.cells])
+    is_town = is_textured & (veiled_share == 0)
+    return np.asarray(is_veiled | is_rim | ((cells.brightest > typical.ceiling) & ~is_town))
+
+
+def _in_shade(cells: _Cells, typical: _Typical, is_veiled: Mask) -> Mask:
+    """The cells in a cloud's shadow, or of dark open water."""
+    black = min(typical.dark, 0)
+    is_dim = cells.has_ground & (cells.brightest - black < _DIM * (typical.top - black))
+    is_shaded = is_dim.mean(1, keepdims=True) >= _MUCH_OF_A_PATCH
+    is_sunlit = typical.cells & ~is_dim.any(1, keepdims=True)
+    is_cloudy = is_veiled.sum() > _CLOUDY * cells.has_ground.sum()
+    is_open = cells.has_ground & ~is_veiled
+    is_shadowy = (is_open & is_shaded).sum() > _SHADOWY * is_open.sum()
+    if is_cloudy and is_shadowy and is_sunlit.any():
+        # The rim of a shadow is not dim, but it gets darker than sunlit ground does.
+        is_shaded = is_shaded | (cells.darkest < np.percentile(cells.darkest[is_sunlit], 1))
+    return np.asarray(is_shaded)
