@@ -168,8 +168,8 @@ def test_a_collar_holds_no_points_and_no_area(tmp_path, count, scene, dtype, gai
 def test_empty_blocks_never_reach_the_network(tmp_path, count, monkeypatch):
     path = save(tmp_path / "void.tif", np.zeros((3, 900, 900), np.uint8))
     monkeypatch.setattr("rscount.counting.engine.decode", None)
-    result = count(path)
-    assert (result.count, result.area_km2) == (0, 0)
+    with pytest.raises(rscount.RscountError, match="no ground"):
+        count(path)
 
 
 def test_white_roofs_black_shadows_and_one_dark_band_are_ground(tmp_path, count, scene):
