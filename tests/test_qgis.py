@@ -85,7 +85,7 @@ def test_the_provider_counts_reviews_estimates_trains_and_cancels(tmp_path, mode
         ("review", raster | {"POINTS": points, "OUTPUT": review}),
         ("estimate", {"REVIEW": review}),
         ("tick", (review, None)),
-        ("estimate", {"REVIEW": review}),
+        ("estimate", {"REVIEW": review, "UNCHANGED": True}),
         ("train", labels | {"TIME": "1s", "OUTPUT": tmp_path / "new.rscount"}),
         (
             "train",

@@ -133,7 +133,7 @@ def read_design(path: Path) -> Design:
 
 
 def write_design(path: Path, design: Design) -> None:
-    with closing(sqlite3.connect(path)) as db, db:
+    with closing(sqlite3.connect(path.absolute())) as db, db:
         db.execute(f"DROP TABLE IF EXISTS {_TABLE}")
         db.execute(f"CREATE TABLE {_TABLE} (format INTEGER, design TEXT)")
         text = msgspec.json.encode(design).decode()
@@ -145,7 +145,7 @@ def _query(path: Path, query: str, *values: str) -> list[tuple[Any, ...]]:
     if path.suffix.lower() != ".gpkg" or not path.is_file():
         return []
     try:
-        with closing(sqlite3.connect(path)) as db:
+        with closing(sqlite3.connect(path.absolute())) as db:
             return db.execute(query, values).fetchall()
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorname in ("SQLITE_BUSY", "SQLITE_LOCKED"):

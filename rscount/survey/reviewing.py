@@ -38,9 +38,11 @@ class Review:
     """How many the surveyed ground was cut into."""
     images: int
     """How many images with no georeference the file shows side by side; 0 for a scene."""
+    notes: tuple[str, ...]
+    """What had to be assumed in reading the points."""
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"output": str(self.output)}
+        return vars(self) | {"output": str(self.output), "notes": list(self.notes)}
 
 
 def review(
@@ -105,6 +107,7 @@ def review(
         plot_size=str(length),
         all_plots=design.plots,
         images=len(design.images),
+        notes=table.notes,
     )
 
 

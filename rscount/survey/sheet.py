@@ -143,7 +143,7 @@ def write_sheet(geopackage: Path, design: Design, scenes: Sequence[Scene]) -> No
                 column, row = image.left + tile.left, top - image.top + tile.top
                 sheet.write(colours, window=Window(column, row, tile.width, tile.height))
     # GDAL does not report a disk that fills while it closes the file.
-    with closing(sqlite3.connect(geopackage)) as db:
+    with closing(sqlite3.connect(geopackage.absolute())) as db:
         [(written,)] = db.execute(f"SELECT count(*) FROM {LAYER}")
     if written != sum(map(len, shown)):
         raise OSError(errno.EIO, "its images came out incomplete")
@@ -151,7 +151,7 @@ def write_sheet(geopackage: Path, design: Design, scenes: Sequence[Scene]) -> No
 
 def _remove_sheet(geopackage: Path) -> None:
     """Neither rasterio nor pyogrio can delete a raster layer."""
-    with closing(sqlite3.connect(geopackage)) as db, db:
+    with closing(sqlite3.connect(geopackage.absolute())) as db, db:
         tables = np.ravel(db.execute("SELECT name FROM sqlite_master").fetchall()).tolist()
         if LAYER not in tables:
             return
