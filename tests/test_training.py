@@ -90,7 +90,7 @@ def test_a_model_picks_the_bands_that_it_was_trained_on(tmp_path, scene, count, 
     point_layer(scene.points).to_file("wide.gpkg")
     assert rscount.train(path, bands=chosen, steps=1).model.card.bands == names
     assert rscount.predict(path).scenes[0].bands == chosen
-    assert_refused(run("predict", scene.path), "3 data band", "--bands")
+    assert_refused(run("predict", scene.path), names[0], "--bands")
 
 
 def test_options_beat_the_file_and_the_file_beats_the_preset(tmp_path):

@@ -10,9 +10,7 @@ from operator import eq
 from pathlib import Path, PureWindowsPath
 
 from rscount.datasets.by_products import set_aside_by_products
-from rscount.datasets.classes import class_group
-from rscount.datasets.classes import class_key as class_key
-from rscount.datasets.classes import class_name as class_name
+from rscount.datasets.classes import class_group, class_key
 from rscount.datasets.ground import is_whole_chip
 from rscount.errors import LabelError, SceneError, reason
 from rscount.imagery.files import is_raster, list_files
