@@ -39,8 +39,8 @@ _DIMENSIONS = {"point": 0, "linestring": 1, "polygon": 2}
 _UNKNOWN_SHAPE = (NotImplementedError, shapely.errors.GEOSException)
 _EPSG_IN_LINK = re.compile(r"(?i)epsg(?:\.io)?\W+(?:0/)?(\d{4,5})\b")
 _WESTERN = "CP1252"
-_BATCH_ROWS = 65_536
-"""About 20 MB of points."""
+_BATCH_ROWS = 16_384
+"""About 15 MB of points, once each is a shape and its texts are Python's."""
 
 
 @dataclass(frozen=True)

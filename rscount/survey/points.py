@@ -20,6 +20,7 @@ from rscount.imagery.files import PathLike
 from rscount.imagery.georeference import LON_LAT
 from rscount.imagery.pixels import Floats
 from rscount.layers import Layer, read_batches, split_layer_name
+from rscount.memory import return_freed_memory
 from rscount.outputs.points import PointTable
 from rscount.outputs.survey_record import read_record
 
@@ -58,6 +59,7 @@ def _gathered(batches: Iterable[_Batch], path: Path) -> PointTable:
                 f"{path} has over {_MOST_SPELLINGS:,} classes. Rename its class field."
             )
         as_typed.append(_numbered(batch.scenes, scenes), batch.xy, None, batch.scores, classes)
+    return_freed_memory()  # GDAL held a note of every GeoJSON feature, in small pieces.
 
     as_typed.classes = list(spellings)
     settled = settle_spellings(Counter(as_typed.class_counts()))
