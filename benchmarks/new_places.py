@@ -6,7 +6,7 @@ from pathlib import Path
 from common import arguments, print_table
 
 import rscount
-from rscount.memory import keep_freed_memory
+from rscount.support.machine import keep_freed_memory
 
 keep_freed_memory()  # As `rscount train` does.
 

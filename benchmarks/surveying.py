@@ -10,8 +10,8 @@ import rasterio
 import shapely
 from common import RSCOUNT, arguments, measure, predicting, print_table, real_crops, write_mosaic
 
-from rscount.outputs.formats import ENDINGS, write_points
-from rscount.outputs.points import PointTable
+from rscount.vector.point_table import PointTable
+from rscount.vector.point_writing import ENDINGS, write_points
 
 SIDES = 2048, 6476, 20_480
 """Each has ten times the pixels of the one before."""

@@ -25,7 +25,7 @@ from common import (
 from rasterio import Affine
 
 import rscount
-from rscount.outputs.formats import ENDINGS
+from rscount.vector.point_writing import ENDINGS
 
 Row = tuple[object, ...]
 SIDE, CHIPS = 8192, 2000

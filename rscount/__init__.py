@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 from rscount.errors import RscountError
 
 if TYPE_CHECKING:
-    from rscount.counting.prediction import predict
-    from rscount.counting.results import Prediction
-    from rscount.demonstration import demo
-    from rscount.description import info
-    from rscount.evaluation import Evaluation, evaluate
-    from rscount.exporting import export
-    from rscount.survey.estimation import Estimate, estimate
-    from rscount.survey.reviewing import Review, review
-    from rscount.survey.summary import Summary, summarize
-    from rscount.training.api import Training, train
+    from rscount.api.demo import demo
+    from rscount.api.estimate import Estimate, estimate
+    from rscount.api.evaluate import Evaluation, evaluate
+    from rscount.api.export import export
+    from rscount.api.info import info
+    from rscount.api.predict import predict
+    from rscount.api.prediction import Prediction
+    from rscount.api.review import Review, review
+    from rscount.api.summarize import Summary, summarize
+    from rscount.api.train import Training, train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -43,21 +43,21 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Prediction": "counting.results",
-    "predict": "counting.prediction",
-    "demo": "demonstration",
-    "info": "description",
-    "Evaluation": "evaluation",
-    "evaluate": "evaluation",
-    "export": "exporting",
-    "Summary": "survey.summary",
-    "summarize": "survey.summary",
-    "Review": "survey.reviewing",
-    "review": "survey.reviewing",
-    "Estimate": "survey.estimation",
-    "estimate": "survey.estimation",
-    "Training": "training.api",
-    "train": "training.api",
+    "Prediction": "api.prediction",
+    "predict": "api.predict",
+    "demo": "api.demo",
+    "info": "api.info",
+    "Evaluation": "api.evaluate",
+    "evaluate": "api.evaluate",
+    "export": "api.export",
+    "Summary": "api.summarize",
+    "summarize": "api.summarize",
+    "Review": "api.review",
+    "review": "api.review",
+    "Estimate": "api.estimate",
+    "estimate": "api.estimate",
+    "Training": "api.train",
+    "train": "api.train",
 }
 
 

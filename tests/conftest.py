@@ -10,7 +10,7 @@ from drawn import draw, point_layer, run_json, save, scatter, shifted
 from hypothesis import settings
 
 import rscount
-from rscount.memory import keep_freed_memory
+from rscount.support.machine import keep_freed_memory
 
 os.environ["OMP_NUM_THREADS"] = "1"  # The tests run side by side, and torch would take every core.
 keep_freed_memory()  # As the program does for training, which is a third faster for it.

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from drawn import assert_refused, draw, run, save, scatter, shifted
 
-from rscount.counting import cluster
+from rscount.counting.runtimes import dask_cluster
 from rscount.counting.spool import Spool
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
@@ -65,14 +65,14 @@ def test_a_worker_killed_midway_loses_nothing(tmp_path, monkeypatch, dask, count
         dask.workers[0].kill()
         add(*arguments)
 
-    monkeypatch.setattr(cluster, "_TASK_PIXELS", 2e5)
+    monkeypatch.setattr(dask_cluster, "_TASK_PIXELS", 2e5)
     monkeypatch.setattr(Spool, "add", add_and_kill)
     assert count(path, tile_size=32, scheduler=dask.address).points.equals(local.points)
     assert dask.workers[0].poll() is not None
 
 
 def test_a_scheduler_that_is_not_there_is_one_line(monkeypatch, model, scene):
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(dask_cluster, "_CONNECT_SECONDS", 0.3)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"

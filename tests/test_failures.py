@@ -12,7 +12,7 @@ import torch
 from drawn import assert_refused, run
 
 import rscount
-from rscount.model import load_model
+from rscount.model.file import load_model
 from rscount.network.weights import load_network
 from rscount.training import checkpoint
 from rscount.training.loop import Loop
@@ -87,10 +87,10 @@ def unbroken(discs, tmp_path_factory):
 @pytest.mark.parametrize(
     ("target", "error", "words"),
     [
-        ("loop.Loop._step", torch.OutOfMemoryError("CUDA out of memory."), "--device cpu"),
-        ("run.export", MemoryError(), "Out of memory"),
-        ("run.calibrate", ZeroDivisionError("division by zero"), "ZeroDivisionError"),
-        ("api.write_training_report", ValueError("no curve"), "no curve"),
+        ("training.loop.Loop._step", torch.OutOfMemoryError("CUDA out of memory."), "--device cpu"),
+        ("training.run.export", MemoryError(), "Out of memory"),
+        ("training.run.fit_thresholds", ZeroDivisionError("division by zero"), "ZeroDivisionError"),
+        ("api.train.write_training_report", ValueError("no curve"), "no curve"),
     ],
 )
 def test_training_resumes_after_any_failure(discs, unbroken, monkeypatch, target, error, words):
@@ -99,7 +99,7 @@ def test_training_resumes_after_any_failure(discs, unbroken, monkeypatch, target
 
         def save_and_break(loop):
             save(loop)
-            fail_in(patch, f"rscount.training.{target}", error)
+            fail_in(patch, f"rscount.{target}", error)
 
         patch.setattr(Loop, "_save", save_and_break)
         assert_refused(run(*command, "-q"), words, "--resume")
@@ -155,9 +155,9 @@ def test_a_forgotten_resume_does_not_cost_a_long_training(discs, monkeypatch):
 
 HOST = """
 import os, runpy, sys
-import torch, rscount, rscount.memory
+import torch, rscount, rscount.support.machine
 asked = []
-rscount.memory.keep_freed_memory = lambda: asked.append("allocator")
+rscount.support.machine.keep_freed_memory = lambda: asked.append("allocator")
 before, generator = dict(os.environ), torch.get_rng_state()
 try:
     exec(sys.argv.pop(1))

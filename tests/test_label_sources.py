@@ -25,9 +25,10 @@ from PIL import Image
 from rasterio import Affine
 
 import rscount
-from rscount.datasets import table
-from rscount.datasets.classes import count_classes, settle_spellings
+from rscount.datasets.classes import count_classes
 from rscount.errors import LabelError, SettingError
+from rscount.support.class_names import settle_spellings
+from rscount.vector import csv_positions
 
 ROW = "0 0.25 0.375 0.25 0.25\n"
 """A box from 10, 10 to 30, 20."""
@@ -216,7 +217,7 @@ def test_outlines_reach_the_pixels_from_any_crs(tmp_path):
 
 def test_a_long_csv_comes_in_batches_with_one_decimal_mark():
     rows = "1,5;2,5\n" * 65_536 + "1,234;2,500\n"
-    first, last = table.read_rows(write(Path("points.csv"), f"Title\nLon;Lat\n{rows}"))
+    first, last = csv_positions.read_rows(write(Path("points.csv"), f"Title\nLon;Lat\n{rows}"))
     assert (first.objects.total, first.is_lon_lat) == (65_536, True)
     assert (last.objects.xy.tolist(), last.lines.tolist()) == ([[1.234, 2.5]], [65_539])
 

@@ -25,8 +25,8 @@ from PIL import Image
 
 from rscount import limits
 from rscount.datasets.loading import DataOptions, load_dataset
-from rscount.datasets.types import Objects
 from rscount.errors import LabelError
+from rscount.vector.objects import Objects
 
 
 def load(data, labels=None, **options):

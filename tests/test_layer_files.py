@@ -16,9 +16,9 @@ import pytest
 import shapely
 from drawn import UTM, assert_refused, point_layer, run, run_json
 
-from rscount import layers
 from rscount.errors import LabelError
-from rscount.layers import read_batches, read_layer
+from rscount.vector import layers
+from rscount.vector.layers import read_batches, read_layer
 
 WEST, NORTH = 500_000, 6_650_000
 SQUARE = shapely.box(WEST, NORTH - 100, WEST + 100, NORTH)

@@ -14,8 +14,8 @@ from onnx import helper, numpy_helper
 
 import rscount
 from rscount import limits
-from rscount.counting.runtime import cpu_runtime
-from rscount.model import load_model
+from rscount.counting.runtimes.openvino_cpu import cpu_runtime
+from rscount.model.file import load_model
 from rscount.network.weights import load_network
 
 
@@ -45,7 +45,7 @@ def with_graph(model, change, member="int8.onnx"):
 def test_the_graphs_give_the_networks_answer(model, scene):
     loaded, pixels = load_model(model), scene.pixels[:, :128, :160]
     with torch.no_grad():
-        expected = load_network(loaded).counter()(torch.from_numpy(pixels[None]).float())
+        expected = load_network(loaded).inference_net()(torch.from_numpy(pixels[None]).float())
     for precision, tolerance in (("float", 1e-4), ("int8", 0.05)):
         runtime = cpu_runtime(loaded, 1, precision)
         assert runtime.precision == precision

@@ -10,8 +10,8 @@ import pyogrio
 import pytest
 from drawn import assert_refused, draw, point_layer, run, save, scatter, write
 
-from rscount.layers import read_layer
-from rscount.outputs.formats import ENDINGS
+from rscount.vector.layers import read_layer
+from rscount.vector.point_writing import ENDINGS
 
 POINTS = scatter(192, 192, seed=3)
 SHAPEFILE = (".shp", ".shx", ".dbf", ".prj", ".cpg")

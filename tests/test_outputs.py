@@ -24,9 +24,9 @@ from drawn import (
 )
 
 import rscount
-from rscount.model import load_model, pack
-from rscount.outputs.formats import ENDINGS
-from rscount.outputs.workspace import Workspace
+from rscount.model.file import load_model, pack
+from rscount.publishing.workspace import Workspace
+from rscount.vector.point_writing import ENDINGS
 
 FIELDS = ["class", "score", "scene", "col", "row"]
 
@@ -46,7 +46,7 @@ def read(path):
 
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_each_format_holds_the_points_and_their_fields(count, scene, monkeypatch, ending):
-    monkeypatch.setattr("rscount.outputs.points._CHUNK", 50)
+    monkeypatch.setattr("rscount.vector.point_table._CHUNK", 50)
     result = count(scene.path, "points" + ending)
     points = read("points" + ending)
     assert points.crs == (UTM if ending in (".gpkg", ".shp", ".fgb") else "EPSG:4326")

@@ -13,14 +13,14 @@ from PIL import Image
 from torch.nn import functional
 
 import rscount
-from rscount.counting.runtime import cpu_runtime
-from rscount.devices import choose_device, choose_half
+from rscount.counting.runtimes.openvino_cpu import cpu_runtime
+from rscount.network.devices import choose_device, choose_half
 from rscount.network.onkl import OnKLNet
 from rscount.network.point_losses import Targets
 from rscount.network.weights import load_network
 from rscount.training.backbones import architecture_for
-from rscount.training.crops import Batch
-from rscount.training.export import size_of
+from rscount.training.data.batches import Batch
+from rscount.training.export.parts import size_of
 from rscount.training.objective import Objective
 from rscount.training.pretrained import load_weights
 from rscount.training.recipe import make_recipe
@@ -73,7 +73,7 @@ def tiny(tmp_path_factory):
     ("branch", "parameters", "gmacs"), [("student", 0.76e6, 4.0), ("teacher", 8.99e6, 19.7)]
 )
 def test_the_sizes_are_the_papers(branch, parameters, gmacs):
-    assert size_of(objective().network.counter(branch)) == pytest.approx(
+    assert size_of(objective().network.inference_net(branch)) == pytest.approx(
         (parameters, gmacs), rel=0.01
     )
 
@@ -182,7 +182,7 @@ def test_the_exported_graph_is_the_network(tiny, name):
     ).model
     pixels = draw(64, 48, [(20, 20)])
     with torch.no_grad():
-        expected = load_network(model).counter()(torch.from_numpy(pixels[None]).float())
+        expected = load_network(model).inference_net()(torch.from_numpy(pixels[None]).float())
     for got, want in zip(cpu_runtime(model, 1, "float")(pixels), expected, strict=True):
         assert got == pytest.approx(want[0].numpy(), abs=1e-3)
 
@@ -194,7 +194,7 @@ def test_float_evaluation_is_the_papers_protocol(tmp_path, tiny):
     with torch.no_grad():
         scores = (
             load_network(model)
-            .counter()(torch.from_numpy(pixels[None]).float())[0]
+            .inference_net()(torch.from_numpy(pixels[None]).float())[0]
             .flatten()
             .sort()[0]
         )

@@ -8,14 +8,16 @@ import pandas as pd
 import pytest
 from drawn import UTM, on_map
 
-from rscount.outputs import points
-from rscount.outputs.formats import ENDINGS, write_points
+from rscount.vector import point_table
+from rscount.vector.point_writing import ENDINGS, write_points
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_a_new_field_reaches_every_output_with_its_nulls(monkeypatch, ending):
-    monkeypatch.setattr(points, "FIELDS", (*points.FIELDS, points.Field("size", "f4", digits=1)))
-    table, pixels = points.PointTable(["ship"], ["a.tif"], UTM), np.array([[1.0, 2], [3, 4]])
+    monkeypatch.setattr(
+        point_table, "FIELDS", (*point_table.FIELDS, point_table.Field("size", "f4", digits=1))
+    )
+    table, pixels = point_table.PointTable(["ship"], ["a.tif"], UTM), np.array([[1.0, 2], [3, 4]])
     table.append(0, on_map(pixels), pixels, 0.5, 0, size=[12.34, np.nan])
     table.append(0, on_map(pixels + 9), pixels + 9, 0.25, 0)
     path = Path(f"p{ending}")

@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rasterio import Affine
 
-from rscount.counting.decoding import AT_SEAM, FOUND, GUEST, INNER, decode
+from rscount.counting.decoding import AT_SEAM, DETECTION, HALO, INNER, decode
 from rscount.counting.merging import merge
 from rscount.counting.tiler import Block, Tiler
 from rscount.imagery.georeference import LON_LAT, Georeference
 from rscount.imagery.pixels import Rect
-from rscount.metrics import Trial, average_precision, balanced_thresholds, tally
-from rscount.outputs.lines import decimals, joined
+from rscount.scoring.metrics import ImageResult, average_precision, balanced_thresholds, tally
+from rscount.vector.text_columns import decimals, joined
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -68,7 +68,7 @@ def test_pixel_to_map_to_pixel_returns(crs, angle, aspect, up, seed):
 
 def found(*rows):
     """From (x, y, score, place)."""
-    return np.array([((x, y), score, 0, place) for x, y, score, place in rows], FOUND)
+    return np.array([((x, y), score, 0, place) for x, y, score, place in rows], DETECTION)
 
 
 def merged(passes):
@@ -91,17 +91,17 @@ def test_merging_does_not_depend_on_order(seed):
 def test_points_of_one_pass_are_never_merged(seed):
     xy = np.random.default_rng(seed).random((15, 2)) * 8
     ours = found(*((x, y, 0.9, AT_SEAM) for x, y in xy))
-    witnesses = found(*((x + 0.2, y, 0.95, GUEST) for x, y in xy))
-    assert merged([(0, ours), (1, witnesses)]) == sorted(map(tuple, xy.tolist()))
+    halo_points = found(*((x + 0.2, y, 0.95, HALO) for x, y in xy))
+    assert merged([(0, ours), (1, halo_points)]) == sorted(map(tuple, xy.tolist()))
 
 
 @pytest.mark.parametrize(
     ("places", "kept"),
     [
         ((AT_SEAM, AT_SEAM), 1),
-        ((AT_SEAM, GUEST), 1),
-        ((GUEST, GUEST), 1),
-        ((GUEST,), 0),
+        ((AT_SEAM, HALO), 1),
+        ((HALO, HALO), 1),
+        ((HALO,), 0),
         ((AT_SEAM,) * 4, 1),
     ],
 )
@@ -113,8 +113,8 @@ def test_an_object_on_a_seam_is_kept_once_whoever_claims_it(places, kept):
 
 
 def test_a_close_pair_across_a_seam_stays_two():
-    left = found((254, 9, 0.9, AT_SEAM), (258, 9, 0.7, GUEST))
-    right = found((254.1, 9, 0.9, GUEST), (258.1, 9, 0.7, AT_SEAM))
+    left = found((254, 9, 0.9, AT_SEAM), (258, 9, 0.7, HALO))
+    right = found((254.1, 9, 0.9, HALO), (258.1, 9, 0.7, AT_SEAM))
     assert merged([(0, left), (1, right)]) == [(254, 9), (258.1, 9)]
 
 
@@ -141,9 +141,9 @@ def test_neighbouring_cells_are_one_object_only_if_they_point_at_one_place(pull,
     assert decoded["xy"].tolist() == points
 
 
-def trial(points, labels):
+def image_result(points, labels):
     passes = [(0, found(*((x, 0, score, INNER) for x, score in points)))]
-    return Trial(
+    return ImageResult(
         passes,
         np.array([(x, 0.0) for x in labels]).reshape(-1, 2),
         np.zeros(len(labels), int),
@@ -153,21 +153,21 @@ def trial(points, labels):
 
 def test_matching_is_one_to_one_inclusive_and_as_large_as_can_be():
     # The surest point is nearest to 10, but only by taking 0 does it leave a label for the other.
-    trials = [
-        trial([(8, 0.9), (20, 0.8), (21, 0.7)], [0, 10]),
-        trial([], [5, 50, 90]),
-        trial([(1, 0.6)], []),
+    image_results = [
+        image_result([(8, 0.9), (20, 0.8), (21, 0.7)], [0, 10]),
+        image_result([], [5, 50, 90]),
+        image_result([(1, 0.6)], []),
     ]
-    scores = tally(trials, [0.5]).scores()
+    scores = tally(image_results, [0.5]).scores()
     assert (scores["precision"], scores["recall"]) == (2 / 4, 2 / 5)
     assert scores["mae"] == pytest.approx((1 + 3 + 1) / 3)
     assert scores["rmse"] == pytest.approx(((1 + 9 + 1) / 3) ** 0.5)
 
 
 def test_average_precision_and_the_balanced_threshold():
-    trials = [trial([(0, 0.9), (500, 0.8), (100, 0.6), (600, 0.2)], [0, 100, 200])]
-    assert average_precision(trials, 1) == pytest.approx((1 + 2 / 3) / 3)
-    assert balanced_thresholds(trials, 1) == pytest.approx((0.4,))
+    image_results = [image_result([(0, 0.9), (500, 0.8), (100, 0.6), (600, 0.2)], [0, 100, 200])]
+    assert average_precision(image_results, 1) == pytest.approx((1 + 2 / 3) / 3)
+    assert balanced_thresholds(image_results, 1) == pytest.approx((0.4,))
 
 
 @given(st.lists(st.floats(-1e9, 1e9), min_size=1), st.integers(1, 8))

@@ -16,8 +16,8 @@ from drawn import UTM, draw, needs, on_map, run, save, scatter, write
 from test_model_file import with_card
 
 import rscount
-from rscount.outputs.formats import ENDINGS
-from rscount.palette import COLOURS
+from rscount.support.palette import COLOURS
+from rscount.vector.point_writing import ENDINGS
 
 PYTHON = os.environ.get("QGIS_PYTHON", "/usr/bin/python3")
 NAMES = ["""<b>it's "x" \\""", "=1+1 é"]

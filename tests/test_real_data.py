@@ -14,10 +14,10 @@ from rscount.datasets.classes import count_classes
 from rscount.datasets.loading import load_dataset
 
 NEARBY = (folder / "shared" / "data" for folder in Path(__file__).resolve().parents)
-FOUND = os.environ.get("RSCOUNT_TEST_DATA") or next(filter(Path.is_dir, NEARBY), None)
-DATA = Path(FOUND or "")
+DETECTION = os.environ.get("RSCOUNT_TEST_DATA") or next(filter(Path.is_dir, NEARBY), None)
+DATA = Path(DETECTION or "")
 # Once a folder is named or found, a set that is missing from it is a failure.
-pytestmark = pytest.mark.skipif(not FOUND, reason="needs the real data sets")
+pytestmark = pytest.mark.skipif(not DETECTION, reason="needs the real data sets")
 
 
 @pytest.mark.parametrize(

@@ -18,17 +18,17 @@ from drawn import (
 )
 from PIL import Image
 from rasterio import Affine
-from test_training import pieces_of
+from test_training import regions_of
 
 import rscount
-from rscount.counting.decoding import FOUND
+from rscount.counting.decoding import DETECTION
 from rscount.datasets.loading import load_dataset
-from rscount.metrics import Trial, balanced_thresholds
-from rscount.model import bundled_models, load_model, starting_model
+from rscount.model.file import bundled_models, load_model, starting_model
 from rscount.network.onkl import OnKLNet
 from rscount.network.weights import load_network
+from rscount.scoring.metrics import ImageResult, balanced_thresholds
 from rscount.training.backbones import architecture_for
-from rscount.training.crops import Crops
+from rscount.training.data.batches import Crops
 from rscount.training.loop import Loop
 from rscount.training.objective import Objective
 from rscount.training.optimiser import orthogonalised
@@ -75,10 +75,10 @@ def test_sparse_scenes_show_objects_and_the_ground_that_fooled_the_network(tmp_p
 
 def test_the_twin_is_the_first_crop_transposed(discs):
     recipe = make_recipe()
-    batch = Crops(pieces_of(load_dataset(discs), recipe), recipe).batch(3)
-    first, twin = batch.pixels[0].mT.flatten(), batch.pixels[-1].flatten()
-    assert batch.has_twin
-    assert 0.8 < np.corrcoef(first, twin)[0, 1] < 1
+    batch = Crops(regions_of(load_dataset(discs), recipe), recipe).batch(3)
+    first, consistency_view = batch.pixels[0].mT.flatten(), batch.pixels[-1].flatten()
+    assert batch.has_consistency_view
+    assert 0.8 < np.corrcoef(first, consistency_view)[0, 1] < 1
     assert (batch.targets.points[0][:, [1, 0]] == batch.targets.points[-1][:, :2]).all()
 
 
@@ -106,8 +106,8 @@ def test_new_bands_and_classes_leave_the_inherited_function_alone(discs, model, 
     network = OnKLNet(architecture_for(make_recipe(preset=preset)), 4, 2)
     inherit(network, source, ("red", "green", "blue", "nir"), ("Red", "blue"))
     pixels = torch.rand(1, 4, 32, 32) * 255
-    scores, offsets = network.eval().counter()(pixels)
-    expected_scores, expected_offsets = load_network(source).counter()(pixels[:, :3])
+    scores, offsets = network.eval().inference_net()(pixels)
+    expected_scores, expected_offsets = load_network(source).inference_net()(pixels[:, :3])
     assert torch.allclose(scores.flip(1), expected_scores, atol=1e-4)
     assert torch.allclose(offsets, expected_offsets, atol=1e-3)
 
@@ -127,10 +127,10 @@ def test_fine_tuning_keeps_the_models_pixel_size_and_hides_its_path(tmp_path, mo
 
 
 def test_equal_scores_do_not_unbalance_a_threshold():
-    found = np.zeros(50, FOUND)
+    found = np.zeros(50, DETECTION)
     found["xy"], found["score"] = np.arange(100).reshape(-1, 2) * 20, [0.9] * 8 + [0.2] * 42
-    trial = Trial([(0, found)], np.zeros((10, 2)), np.zeros(10, int), np.ones(2))
-    assert 0.2 < balanced_thresholds([trial], 1)[0] < 0.9
+    image_result = ImageResult([(0, found)], np.zeros((10, 2)), np.zeros(10, int), np.ones(2))
+    assert 0.2 < balanced_thresholds([image_result], 1)[0] < 0.9
 
 
 @pytest.mark.parametrize("size", [0.5, 3])
@@ -166,7 +166,7 @@ def test_bundled_models_are_small_credited_and_find_nothing_in_flat_scenes(tmp_p
 
 def test_compressed_crops_are_taught_higher_scores(discs):
     recipe = make_recipe(jpeg_share=1)
-    batch = Crops(pieces_of(load_dataset(discs), recipe), recipe).batch(0)
+    batch = Crops(regions_of(load_dataset(discs), recipe), recipe).batch(0)
     assert batch.lifts[0] == 0  # The twin's clean view.
     assert (batch.lifts[1:-1] > 0).all()
     network, losses = OnKLNet(architecture_for(recipe), 3, 2), []

@@ -24,7 +24,7 @@ from reviews import check_plots, editing, read_layers
 
 import rscount
 from rscount.datasets.loading import DataOptions, load_dataset
-from rscount.survey.design import read_design
+from rscount.survey.review_file.design import read_design
 
 REVIEW = "review.gpkg"
 SIZES = {"a/0.png": (600, 500), "b/0.png": (600, 500), "1.png": (300, 700), "2.png": (600, 500)}

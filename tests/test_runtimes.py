@@ -16,11 +16,11 @@ from drawn import assert_refused, assert_same_points, pixels_of, run, run_json, 
 from test_model_file import with_card
 
 import rscount
-from rscount import cores
-from rscount.counting.runtime import cpu_runtime
-from rscount.counting.torch_runtime import TorchRuntime
-from rscount.devices import choose_device
-from rscount.model import load_model
+from rscount.counting.runtimes.openvino_cpu import cpu_runtime
+from rscount.counting.runtimes.pytorch import TorchRuntime
+from rscount.model.file import load_model
+from rscount.network.devices import choose_device
+from rscount.support import machine
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "count_with_onnxruntime.py"
 
@@ -44,9 +44,7 @@ def test_windows_that_wait_together_are_one_batch_and_get_their_own_maps(model, 
     runtime = TorchRuntime.in_half_precision(load_model(model), torch.device("cpu"))
     windows = [scene.pixels[:, top : top + 32, :32] for top in range(0, 80, 20)]
     alone, sizes = [runtime(window)[0] for window in windows], []
-    runtime._counter.shared.register_forward_hook(
-        lambda _, inputs, __: sizes.append(len(inputs[0]))
-    )
+    runtime._net.shared.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
     with ThreadPoolExecutor(4) as pool, runtime._device_lock:
         answers = [pool.submit(runtime, window) for window in windows]
         while len(runtime._waiting) < 4:
@@ -92,10 +90,10 @@ def test_the_export_gives_our_points_with_onnx_runtime_alone(tmp_path, model, sc
 def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, membership, files, expected):
     for name, text in files.items():
         write(tmp_path / name, text)
-    monkeypatch.setattr(cores, "_MEMBERSHIP", write(tmp_path / "membership", membership))
-    monkeypatch.setattr(cores, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIP", write(tmp_path / "membership", membership))
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    assert cores.available_cores() == expected
+    assert machine.available_cores() == expected
 
 
 @pytest.mark.parametrize(

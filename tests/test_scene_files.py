@@ -31,8 +31,8 @@ from drawn import (
 from mosaics import save_vrt
 from range_server import serve
 
+from rscount.errors import redact
 from rscount.imagery.scene import Scene
-from rscount.redaction import redact
 
 WORLD_FILE = "0.5\n0\n0\n-0.5\n500000.25\n6649999.75\n"
 

@@ -19,9 +19,9 @@ from drawn import assert_refused, draw, point_layer, run, save, scatter
 
 import rscount
 from rscount.counting.spool import Spool
-from rscount.outputs.formats import ENDINGS
 from rscount.training.loop import Loop
 from rscount.training.recipe import _PRESETS
+from rscount.vector.point_writing import ENDINGS
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
@@ -127,7 +127,7 @@ def test_a_stopped_training_resumes_to_an_unbroken_ones_weights(discs):
     assert_refused_last(run("train", *options[:-1], 4, "--resume"), "have changed")
     assert "Resuming at step" in run("train", *options, "--resume").stderr
     unbroken = rscount.train(discs, "unbroken.rscount", steps=40, seed=3).model
-    resumed = rscount.model.load_model("model.rscount")
+    resumed = rscount.model.file.load_model("model.rscount")
     assert resumed.card.thresholds == unbroken.card.thresholds
     assert all(resumed.part(part) == unbroken.part(part) for part in ("weights", "int8"))
 

@@ -15,7 +15,7 @@ from reviews import check_plots, editing, make_survey, read_layers
 
 import rscount
 from rscount.datasets.loading import DataOptions, load_dataset
-from rscount.model import load_model
+from rscount.model.file import load_model
 from rscount.network.onkl import OnKLNet
 from rscount.network.weights import load_network
 from rscount.training.checkpoint import Checkpoint

@@ -35,9 +35,9 @@ from rscount.errors import OutputError, SceneError, SettingError
 from rscount.imagery.pixels import Rect
 from rscount.imagery.scene import Scene
 from rscount.imagery.shapes import outline_of, pixels_inside
-from rscount.outputs.formats import ENDINGS
-from rscount.survey.points import read_points
 from rscount.survey.surveyed import surveyed_ground
+from rscount.vector.point_reading import read_points
+from rscount.vector.point_writing import ENDINGS
 
 WHOLE, WEST = (0, 0, 420, 330), (0, 0, 210, 330)
 
@@ -318,7 +318,7 @@ def test_resume_replaces_only_what_the_stopped_run_wrote(monkeypatch, count, sce
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("rscount.counting.products.write_points", fill_the_disk)
+        patch.setattr("rscount.api.outputs.write_points", fill_the_disk)
         with pytest.raises(OutputError, match="--resume"):
             count(scene.path, "p.gpkg", **outputs)
     Path("z.csv").write_text("My notes")

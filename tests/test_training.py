@@ -10,37 +10,37 @@ from drawn import assert_refused, draw, point_layer, run, save, scatter, write
 import rscount
 from rscount.datasets.loading import DataOptions, load_dataset
 from rscount.imagery.view import View
-from rscount.training import store
-from rscount.training.augmentation import USUAL
-from rscount.training.crops import Crops
+from rscount.training.data import cache
+from rscount.training.data.augmentation import USUAL
+from rscount.training.data.batches import Crops
+from rscount.training.input_spec import choose_input_spec
 from rscount.training.recipe import make_recipe
 from rscount.training.schedule import Schedule
-from rscount.training.sight import choose_sight
 from rscount.training.validation import is_worth_keeping
 
 
-def pieces_of(dataset, recipe, split="all"):
-    sight = choose_sight(dataset.images, recipe)[0]
+def regions_of(dataset, recipe, split="all"):
+    input_spec = choose_input_spec(dataset.images, recipe)[0]
     return [
-        piece
+        cached
         for number, image in enumerate(dataset.split(split))
-        for piece in store.store_image(
-            image, View(image.scene, sight), dataset.classes, np.ones(2), Path(str(number))
+        for cached in cache.cache_image(
+            image, View(image.scene, input_spec), dataset.classes, np.ones(2), Path(str(number))
         )
     ]
 
 
 @pytest.mark.parametrize(("preset", "narrow"), [("fast", 8192), ("fast", 0), ("paper", 8192)])
 def test_in_crops_every_disc_on_known_ground_has_its_label(tmp_path, monkeypatch, preset, narrow):
-    monkeypatch.setattr(store, "_NARROW_BYTES", narrow)
-    monkeypatch.setattr("rscount.training.crops.USUAL", USUAL._replace(grey=0))
+    monkeypatch.setattr(cache, "_NARROW_BYTES", narrow)
+    monkeypatch.setattr("rscount.training.data.batches.USUAL", USUAL._replace(grey=0))
     points = scatter(600, 500, seed=2)
     save(tmp_path / "scene.tif", draw(600, 500, points))
     point_layer(points[points[:, 0] < 300]).to_file("scene.gpkg")
     recipe = make_recipe(preset=preset)
-    pieces = pieces_of(load_dataset("scene.tif"), recipe, "train")
+    regions = regions_of(load_dataset("scene.tif"), recipe, "train")
     monkeypatch.setattr("rscount.imagery.scene.Scene.read", None)  # Crops never decode the file.
-    pixels, targets, *_ = Crops(pieces, recipe).batch(0)
+    pixels, targets, *_ = Crops(regions, recipe).batch(0)
     labels, known = targets.points, targets.known
     assert 0.1 < known.mean() < 0.9
     is_red = (pixels[:, 0] - pixels[:, 1] > 110).numpy()
@@ -63,9 +63,9 @@ def test_in_crops_every_disc_on_known_ground_has_its_label(tmp_path, monkeypatch
 
 def test_a_batch_depends_only_on_the_seed_and_the_step(discs):
     dataset = load_dataset(discs)
-    pieces = pieces_of(dataset, make_recipe())
+    regions = regions_of(dataset, make_recipe())
     first, again, other = (
-        Crops(pieces, make_recipe(seed=seed)).batch(5).pixels for seed in (1, 1, 2)
+        Crops(regions, make_recipe(seed=seed)).batch(5).pixels for seed in (1, 1, 2)
     )
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
@@ -74,11 +74,13 @@ def test_a_batch_depends_only_on_the_seed_and_the_step(discs):
 def test_large_objects_are_shrunk_to_what_the_student_sees(tmp_path, scene):
     point_layer(scatter(420, 330, spacing=90)).buffer(20, cap_style="square").to_file("boxes.gpkg")
     boxes = load_dataset(scene.path, DataOptions("boxes.gpkg")).images
-    assert choose_sight(boxes, make_recipe())[0].gsd == pytest.approx(2.5, rel=0.01)
-    assert choose_sight(boxes, make_recipe(object_size="20m"))[0].gsd == pytest.approx(
+    assert choose_input_spec(boxes, make_recipe())[0].gsd == pytest.approx(2.5, rel=0.01)
+    assert choose_input_spec(boxes, make_recipe(object_size="20m"))[0].gsd == pytest.approx(
         1.25, rel=0.01
     )
-    assert choose_sight(boxes, make_recipe(preset="paper"))[0].gsd == pytest.approx(0.5, rel=0.01)
+    assert choose_input_spec(boxes, make_recipe(preset="paper"))[0].gsd == pytest.approx(
+        0.5, rel=0.01
+    )
 
 
 @pytest.mark.parametrize(

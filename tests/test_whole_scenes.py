@@ -335,7 +335,7 @@ def test_a_bad_chip_costs_no_other_scenes_blocks(tmp_path, model, scene, cure):
 
 def test_an_unforeseen_error_leaves_the_run_resumable(count, scene, monkeypatch, caplog):
     with monkeypatch.context() as patch:
-        patch.setattr("rscount.counting.prediction.tally_scenes", lambda *_: 1 / 0)
+        patch.setattr("rscount.api.predict.tally_scenes", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             count(scene.path, "points.csv")
     with caplog.at_level(logging.INFO, "rscount"):

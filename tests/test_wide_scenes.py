@@ -12,7 +12,7 @@ from rasterio import Affine
 
 from rscount.imagery.pixels import Rect
 from rscount.imagery.scene import Scene
-from rscount.imagery.view import Sight, View
+from rscount.imagery.view import InputSpec, View
 
 POINTS = scatter(700, 500, seed=9, spacing=16)
 PIXELS = draw(700, 500, POINTS, seed=9)
@@ -49,7 +49,7 @@ def test_each_end_is_counted_at_its_own_scale(count, ends, tile_size):
 
 
 def test_the_model_is_shown_its_own_pixel_size_everywhere(ends):
-    view = View(Scene("wide.vrt"), Sight(("red", "green", "blue"), GSD))
+    view = View(Scene("wide.vrt"), InputSpec(("red", "green", "blue"), GSD))
     for top in np.linspace(0, view.extent.height - 100, 9).astype(int).tolist():
         local = view.true_at(Rect(0, top, 100, top + 100))
         size = view.scene.georeference.pixel_size_at(0, top / view.scale[1])

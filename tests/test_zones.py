@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rscount
-from rscount.outputs.formats import ENDINGS
 from rscount.survey.zones import Polygons
+from rscount.vector.point_writing import ENDINGS
 
 
 def zone_layer(*boxes, **fields):

@@ -21,7 +21,7 @@ from rscount.cli import (
 )
 from rscount.cli.failures import failures_as_one_line, prepare_streams
 from rscount.cli.interruption import exit_promptly_on_interrupt
-from rscount.environment import forget_foreign_data_folders
+from rscount.support.environment import forget_foreign_data_folders
 
 _OWN_PROCESS = object()
 """The context's object where rscount is the program, and not called from another."""
@@ -46,7 +46,7 @@ def main(ctx: click.Context) -> None:
     Start with `rscount demo`.
     """
     if ctx.obj is _OWN_PROCESS and ctx.invoked_subcommand == "train":
-        from rscount.memory import keep_freed_memory
+        from rscount.support.machine import keep_freed_memory
 
         keep_freed_memory()
 

@@ -7,7 +7,7 @@ import click
 import rscount
 from rscount.cli import options
 from rscount.cli.printing import print_facts, print_json, print_table
-from rscount.wording import describe_files
+from rscount.support.wording import describe_files
 
 
 @click.command()

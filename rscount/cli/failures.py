@@ -12,8 +12,7 @@ import click
 
 from rscount.cli.interruption import INTERRUPTED, interrupted
 from rscount.cli.printing import printable
-from rscount.errors import RscountError, reason
-from rscount.redaction import redact
+from rscount.errors import RscountError, reason, redact
 
 _STDOUT_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE, errno.EBADF)
 """A workspace reports these for every other file that is written."""

@@ -7,7 +7,12 @@ import click
 import rscount
 from rscount.cli import options
 from rscount.cli.printing import print_facts, print_json, print_table, printable
-from rscount.wording import describe_counts, describe_files, describe_model, describe_pixel_size
+from rscount.support.wording import (
+    describe_counts,
+    describe_files,
+    describe_model,
+    describe_pixel_size,
+)
 
 Facts = dict[str, Any]
 

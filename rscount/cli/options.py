@@ -11,9 +11,8 @@ import click
 
 from rscount import limits
 from rscount.cli.printing import printable
-from rscount.errors import SettingError
-from rscount.lengths import Length, parse_seconds
-from rscount.redaction import redact
+from rscount.errors import SettingError, redact
+from rscount.support.units import Length, parse_seconds
 
 Command = Callable[..., None]
 

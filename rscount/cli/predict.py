@@ -9,10 +9,11 @@ import rscount
 from rscount import limits
 from rscount.cli import options
 from rscount.cli.printing import LISTED, print_facts, print_json, print_table, print_zones
-from rscount.wording import describe_area, describe_counts, describe_pixel_size
+from rscount.support.wording import describe_area, describe_counts, describe_pixel_size
 
 if TYPE_CHECKING:
-    from rscount.counting.results import Prediction, SceneCount
+    from rscount.api.prediction import Prediction
+    from rscount.counting.results import SceneCount
 
 _COORDINATE_NOTES = {
     "pixels": "No georeference: the points are in pixel coordinates (column, -row).",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rscount.wording import describe_zone
+from rscount.support.wording import describe_zone
 
 if TYPE_CHECKING:
     from rscount.survey.zones import ZoneCounts

@@ -12,7 +12,7 @@ from rscount.cli.printing import print_facts, print_json
 @options.reporting
 def qgis_plugin(output: str, overwrite: bool, as_json: bool, progress: bool) -> None:
     """Write the plugin for QGIS's Processing toolbox."""
-    from rscount.outputs.plugin import write_plugin
+    from rscount.api.qgis_plugin import write_plugin
 
     write_plugin(output, overwrite=overwrite)
     if as_json:

@@ -7,7 +7,7 @@ import click
 import rscount
 from rscount.cli import options
 from rscount.cli.printing import print_facts, print_json, print_zones
-from rscount.wording import describe_counts
+from rscount.support.wording import describe_counts
 
 
 @click.command()

@@ -7,8 +7,8 @@ import click
 import rscount
 from rscount.cli import options
 from rscount.cli.printing import print_facts, print_json
-from rscount.lengths import describe_seconds
-from rscount.wording import describe_files, describe_scores
+from rscount.support.units import describe_seconds
+from rscount.support.wording import describe_files, describe_scores
 
 
 @click.command()

@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rscount.architecture import GRID
 from rscount.counting.tiler import Block
 from rscount.imagery.pixels import Rect
+from rscount.model.architecture import GRID
 
 MapPair = tuple[NDArray[np.float32], NDArray[np.float32]]
 """Scores (classes × H/4 × W/4) and offsets (2 × H/4 × W/4)."""
-Found = NDArray[Any]
-FOUND = np.dtype([("xy", "<f8", 2), ("score", "<f4"), ("class", "<u2"), ("place", "u1")])
+Detections = NDArray[Any]
+DETECTION = np.dtype([("xy", "<f8", 2), ("score", "<f4"), ("class", "<u2"), ("seam_role", "u1")])
 """A point in the pixels that the model saw."""
 
-INNER, AT_SEAM, GUEST = range(3)
-"""A guest is a point that a pass saw just over its border; the merger uses it as a witness."""
+INNER, AT_SEAM, HALO = range(3)
+"""A halo point is one that a pass saw just over its border; the merger takes it as evidence."""
 SEAM = 2 * GRID
 _INSET = 0.01
 _NEIGHBOURS = ((-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, -1), (-1, 1), (1, 1))
@@ -32,7 +32,7 @@ def decode(
     thresholds: NDArray[np.float32],
     *,
     peaks_only: bool,
-) -> Found:
+) -> Detections:
     """The points of a block's cells and of the cells just around them."""
     best = scores[0] if len(scores) == 1 else scores.max(0)
     cells = np.flatnonzero(best > thresholds.min())
@@ -43,13 +43,13 @@ def decode(
     kept &= best[rows, cols] > thresholds[classes]
     rows, cols, corners = rows[kept], cols[kept], corners[kept]
 
-    found = np.empty(len(rows), FOUND)
+    found = np.empty(len(rows), DETECTION)
     xy = corners + GRID / 2 + np.nan_to_num(offsets[:, rows, cols].T)
     found["xy"] = xy.clip(_INSET, np.subtract(extent[2:], _INSET))
     found["score"], found["class"] = best[rows, cols], classes[kept]
-    found["place"] = GUEST
-    found["place"][_inside(corners, block.own)] = AT_SEAM
-    found["place"][_inside(corners, block.own.grown(-SEAM))] = INNER
+    found["seam_role"] = HALO
+    found["seam_role"][_inside(corners, block.own)] = AT_SEAM
+    found["seam_role"][_inside(corners, block.own.grown(-SEAM))] = INNER
     return found
 
 

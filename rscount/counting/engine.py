@@ -13,14 +13,14 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from rscount import limits
-from rscount.architecture import GRID
-from rscount.counting.decoding import FOUND, Found, MapPair, decode
+from rscount.counting.decoding import DETECTION, Detections, MapPair, decode
 from rscount.counting.tiler import DEFAULT_TILE_SIZE, Block, Tiler
 from rscount.errors import SettingError
 from rscount.imagery.pixels import Bytes, Mask, Pixels, Rect, both
 from rscount.imagery.shapes import rasterise
-from rscount.imagery.view import PixelSource, Sight, View
-from rscount.model import Card
+from rscount.imagery.view import InputSpec, PixelSource, View
+from rscount.model.architecture import GRID
+from rscount.model.card import Card
 
 Runtime = Callable[[Bytes], MapPair]
 """The network, on bands × H × W pixels."""
@@ -34,7 +34,7 @@ class Job(NamedTuple):
     """Numbers of blocks to leave out."""
 
 
-class Share(NamedTuple):
+class BlockBatch(NamedTuple):
     """Some of a job's blocks."""
 
     job_number: int
@@ -45,7 +45,7 @@ class Share(NamedTuple):
 class BlockResult(NamedTuple):
     number: int
     own: Rect
-    found: Found
+    found: Detections
     ground: Mask | None
     """Which of the block's own pixels were surveyed; None for all."""
 
@@ -55,8 +55,8 @@ class BlockResult(NamedTuple):
         return whole if self.ground is None else int(np.count_nonzero(self.ground))
 
 
-def sight_of(card: Card) -> Sight:
-    return Sight(card.bands, card.gsd, card.scale, card.stretch)
+def input_spec_of(card: Card) -> InputSpec:
+    return InputSpec(card.bands, card.gsd, card.scale, card.stretch)
 
 
 def thresholds_for(card: Card, threshold: float | None) -> tuple[float, ...]:
@@ -86,18 +86,18 @@ class Engine:
         everything = tiler.blocks(source.extent, is_striped=source.is_striped, region=job.region)
         return (block for block in everything if block.number not in job.done)
 
-    def shares(self, jobs: Iterable[Job]) -> Iterator[Share]:
-        return (Share(number, job, self.blocks(job)) for number, job in enumerate(jobs))
+    def batches(self, jobs: Iterable[Job]) -> Iterator[BlockBatch]:
+        return (BlockBatch(number, job, self.blocks(job)) for number, job in enumerate(jobs))
 
     def run(self, jobs: Iterable[Job]) -> Iterator[tuple[int, BlockResult]]:
-        return self.count(self.shares(jobs))
+        return self.count(self.batches(jobs))
 
-    def count(self, shares: Iterable[Share]) -> Iterator[tuple[int, BlockResult]]:
+    def count(self, batches: Iterable[BlockBatch]) -> Iterator[tuple[int, BlockResult]]:
         """Each block's result with its job's number, in order. This thread reads; others count."""
         running: deque[tuple[int, Future[BlockResult]]] = deque()
         pool = ThreadPoolExecutor(self.threads)
         try:
-            for index, job, own in shares:
+            for index, job, own in batches:
                 for block, pixels, source in self._read_blocks(job.source, own):
                     region = _region_in(job.region, block.window)
                     if source is job.source:
@@ -165,7 +165,7 @@ class Engine:
         ground = None if np.all(ground) else ground
         # Where one flat colour meets the black outside, a network can see a corner as an object.
         if (ground is not None and not ground.any()) or _is_flat(pixels):
-            return BlockResult(block.number, block.own, np.empty(0, FOUND), ground)
+            return BlockResult(block.number, block.own, np.empty(0, DETECTION), ground)
 
         found = decode(
             *self._maps(data, block.window, extent),

@@ -6,32 +6,32 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from rscount.architecture import GRID
-from rscount.counting.decoding import FOUND, GUEST, INNER, Found
+from rscount.counting.decoding import DETECTION, HALO, INNER, Detections
 from rscount.imagery.pixels import Floats
+from rscount.model.architecture import GRID
 
 RADIUS = 1.5 * GRID
 """How far apart two passes may place one object, in the model's pixels."""
 
 
-def merge(passes: Iterable[tuple[int, Found]]) -> Iterator[Found]:
+def merge(passes: Iterable[tuple[int, Detections]]) -> Iterator[Detections]:
     """The final points of numbered passes. Only those at a seam are held back to the end."""
-    held, numbers = [np.empty(0, FOUND)], [np.empty(0, np.int64)]
+    held, numbers = [np.empty(0, DETECTION)], [np.empty(0, np.int64)]
     for number, found in passes:
-        inner = found["place"] == INNER
+        inner = found["seam_role"] == INNER
         yield found[inner]
         held.append(found[~inner])
         numbers.append(np.full(len(held[-1]), number))
     points, pass_of = np.concatenate(held), np.concatenate(numbers)
 
-    # Best witness first: an owner before a guest, then by score. The rest only fixes the order.
-    is_guest = points["place"] == GUEST
-    order = np.lexsort((*points["xy"].T, pass_of, -points["score"], is_guest))
-    points, is_guest = points[order], is_guest[order]
+    # Best first: an owned point before a halo point, then by score. The rest only fixes the order.
+    is_halo = points["seam_role"] == HALO
+    order = np.lexsort((*points["xy"].T, pass_of, -points["score"], is_halo))
+    points, is_halo = points[order], is_halo[order]
     first = first_sighting(points["xy"], pass_of[order])
     sightings = np.bincount(first, minlength=len(points))
     # Two passes that each place an object on the other's side have still found it.
-    yield points[sightings > is_guest]
+    yield points[sightings > is_halo]
 
 
 def first_sighting(xy: Floats, pass_of: NDArray[np.int64]) -> NDArray[np.intp]:

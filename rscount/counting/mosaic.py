@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from rscount import limits
-from rscount.aoi import Area
-from rscount.counting.decoding import FOUND, Found
+from rscount.counting.decoding import DETECTION, Detections
 from rscount.counting.merging import RADIUS, first_sighting, merge
 from rscount.counting.spool import Spool
 from rscount.imagery.ground import Ground, check_overlap_setting, common_crs
@@ -16,6 +15,7 @@ from rscount.imagery.pixels import Floats, Mask, Rect
 from rscount.imagery.scene_ground import SceneGround, carry, extent_in
 from rscount.imagery.shapes import contacts
 from rscount.imagery.view import View
+from rscount.vector.aoi import Area
 
 
 class Mosaic:
@@ -43,7 +43,7 @@ class Mosaic:
             parts.append(SceneGround(view, spool.surveyed(scene), view.shape_from_scene(region)))
         return Ground(parts, self._overlap)
 
-    def settle(self, spool: Spool, scene: int) -> tuple[Iterator[Found], float | None]:
+    def settle(self, spool: Spool, scene: int) -> tuple[Iterator[Detections], float | None]:
         """A scene's final points and square metres. Take the scenes, and their points, in order."""
         points = merge(spool.passes(scene))
         has_size = self.views[scene].scene.georeference.pixel_size is not None
@@ -59,10 +59,10 @@ class Mosaic:
         return SceneGround(self.views[scene], spool.surveyed(scene))
 
     def _new_points(
-        self, scene: int, points: Iterator[Found], earlier: Sequence[SceneGround]
-    ) -> Iterator[Found]:
+        self, scene: int, points: Iterator[Detections], earlier: Sequence[SceneGround]
+    ) -> Iterator[Detections]:
         view = self.views[scene]
-        held = [np.empty(0, FOUND)]
+        held = [np.empty(0, DETECTION)]
         overlaps = [extent_in(self.views[i], view) for i in self._overlapping[scene]]
         for found in points:
             is_shared = ~_within(found["xy"], view.extent, -RADIUS)

@@ -1,23 +1,18 @@
 """What `rscount.predict` returns, made from the finished blocks."""
 
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rscount.counting.mosaic import Mosaic
 from rscount.counting.spool import Spool
 from rscount.imagery.files import short_names
-from rscount.imagery.selection import LeftOut
-from rscount.model import Model
-from rscount.outputs.points import PointTable
+from rscount.model.file import Model
+from rscount.vector.point_table import PointTable
 
 if TYPE_CHECKING:
-    import geopandas
-
-    from rscount.survey.zones import ZoneCounts
+    pass
 
 
 @dataclass(frozen=True)
@@ -35,49 +30,6 @@ class SceneCount:
     """Whether that was worked out from the imagery, for want of two pixel sizes to compare."""
     coordinates: str
     """`map`, `map, no CRS` or `pixels`."""
-
-
-@dataclass(frozen=True)
-class Prediction:
-    scenes: list[SceneCount]
-    model: Model
-    output: Path | None
-    seconds: float
-    table: PointTable = field(repr=False)
-    zones: "ZoneCounts | None" = field(default=None, repr=False)
-    left_out: list[LeftOut] = field(default_factory=list)
-    """The files that were found with the scenes, but are not imagery or were named twice."""
-
-    @property
-    def count(self) -> int:
-        return sum(scene.count for scene in self.scenes)
-
-    @property
-    def classes(self) -> dict[str, int]:
-        names = self.model.card.classes
-        return {name: sum(scene.classes[name] for scene in self.scenes) for name in names}
-
-    @property
-    def area_km2(self) -> float | None:
-        areas = [scene.area_km2 for scene in self.scenes if scene.area_km2 is not None]
-        return sum(areas) if len(areas) == len(self.scenes) else None
-
-    @cached_property
-    def points(self) -> "geopandas.GeoDataFrame":
-        """One row a point: `class`, `score`, `scene`, `col`, `row` and its geometry."""
-        return self.table.to_frame()
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "count": self.count,
-            "classes": self.classes,
-            "area_km2": self.area_km2,
-            "scenes": [asdict(scene) for scene in self.scenes],
-            "left_out": [asdict(entry) for entry in self.left_out],
-            "model": self.model.name,
-            "output": self.output and str(self.output),
-            "seconds": round(self.seconds, 3),
-        } | (self.zones.to_dict() if self.zones else {})
 
 
 def tally_scenes(mosaic: Mosaic, spool: Spool, model: Model) -> tuple[PointTable, list[SceneCount]]:

@@ -11,7 +11,7 @@ from typing import Self
 from rscount.counting.engine import BlockResult
 from rscount.counting.spool import Spool
 from rscount.errors import ConnectionLostError, SceneError, SettingError
-from rscount.fingerprint import fingerprint, scene_version
+from rscount.imagery.fingerprint import fingerprint, scene_version
 from rscount.imagery.view import View
 
 log = logging.getLogger(__name__)

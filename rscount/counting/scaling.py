@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rscount import limits
-from rscount.counting.engine import sight_of
+from rscount.counting.engine import input_spec_of
 from rscount.imagery.pixels import Bytes, Rect, resize
 from rscount.imagery.scene import Scene
 from rscount.imagery.tone import share_tone
 from rscount.imagery.view import View
-from rscount.model import Model
+from rscount.model.file import Model
 
 log = logging.getLogger(__name__)
 
 JUDGED_AT = 0.6
-"""The ruler reads imagery at this share of the model's scale, where most sources are as sharp."""
+"""The scale estimator reads at this share of the model's scale, where most sources are as sharp."""
 _STEP = 0.5
 """Octaves between the scales that are tried."""
 _TIERS = ((1.0, 1.0, 50), (1 / 4, -0.5, 22), (1 / 16, -0.5, 8))
@@ -38,7 +38,7 @@ _VAGUE = 0.25
 class _Reading(NamedTuple):
     octave: float
     zoom: float
-    """The ruler's answer, which passes zero where the imagery is at `JUDGED_AT`."""
+    """The scale estimator's answer, which passes zero where the imagery is at `JUDGED_AT`."""
     error: float
     confidence: float
 
@@ -47,22 +47,22 @@ def view_scenes(
     scenes: Sequence[Scene], model: Model, bands: Sequence[int] | None, scale: float | None = None
 ) -> list[View]:
     """Scenes of one pixel size, or with none and of one shape, share the scale that is found."""
-    sight = sight_of(model.card)
+    input_spec = input_spec_of(model.card)
     share_tone(scenes)
-    views = [View(scene, sight, bands, scale) for scene in scenes]
+    views = [View(scene, input_spec, bands, scale) for scene in scenes]
     if scale is not None or not model.card.ruler_window:
         return views
     alike = defaultdict(list)
     for index, scene in enumerate(scenes):
         size = scene.georeference.pixel_size
-        if (size is None) != (sight.gsd is None):
+        if (size is None) != (input_spec.gsd is None):
             kind = f"{np.mean(size):.2g}" if size else max(scene.width, scene.height)
             alike[kind].append(index)
     for indices in alike.values():
         sample = [scenes[index] for index in indices[:: math.ceil(len(indices) / _SCENES)]]
         found = _find_scale(sample, model, bands)
         for index in indices if found else ():
-            views[index] = View(scenes[index], sight, bands, found, is_found=True)
+            views[index] = View(scenes[index], input_spec, bands, found, is_found=True)
     return views
 
 
@@ -86,7 +86,7 @@ def _find_scale(scenes: Sequence[Scene], model: Model, bands: Sequence[int] | No
 
 
 def _best_octave(readings: Sequence[_Reading]) -> tuple[float, float]:
-    """The ruler is precise but can be fooled. Confidence is vague, and says where to trust it."""
+    """The estimator is precise but fallible. Confidence is vague, but says where it holds."""
     octaves, _, _, confidences = np.array(readings).T
     trusted = octaves[confidences >= _NEARLY_BEST * confidences.max()]
     low, high = trusted.min() - _STEP / 2, trusted.max() + _STEP / 2
@@ -108,13 +108,15 @@ def _readings(
     scenes: Sequence[Scene], model: Model, bands: Sequence[int] | None
 ) -> Iterator[_Reading]:
     """From the largest scale down."""
-    from rscount.counting.runtime import cpu_runtime  # A cluster's client may do without it.
+    from rscount.counting.runtimes.openvino_cpu import (
+        cpu_runtime,  # A cluster's client may do without it.
+    )
 
     run, window = cpu_runtime(model, 1, "float").outputs, model.card.ruler_window
     for tier, first, count in _TIERS:
         if min(min(scene.width, scene.height) for scene in scenes) * tier < window:
             return
-        views = [View(scene, sight_of(model.card), bands, tier) for scene in scenes]
+        views = [View(scene, input_spec_of(model.card), bands, tier) for scene in scenes]
         blocks = [b for view in views for b in _blocks(view, 4 * window, count / len(views))]
         for octave in np.arange(first, -2 - _STEP / 2, -_STEP):
             how = 2**octave, window, _WINDOWS / len(blocks)

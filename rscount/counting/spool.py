@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rscount.counting.decoding import FOUND, Found
+from rscount.counting.decoding import DETECTION, Detections
 from rscount.counting.engine import BlockResult
 from rscount.errors import SettingError
 from rscount.imagery.pixels import Rect
@@ -51,9 +51,9 @@ class Spool:
     def done(self, scene: int) -> set[int]:
         return {number for (number,) in self._select("number", scene)}
 
-    def passes(self, scene: int) -> Iterator[tuple[int, Found]]:
+    def passes(self, scene: int) -> Iterator[tuple[int, Detections]]:
         for number, found in self._select("number, found", scene):
-            yield number, np.frombuffer(found, FOUND)
+            yield number, np.frombuffer(found, DETECTION)
 
     def square_metres(self, scene: int) -> float:
         return float(sum(area or 0 for (area,) in self._select("square_metres", scene)))

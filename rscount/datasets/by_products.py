@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rscount.imagery.files import is_raster
-from rscount.wording import counted
+from rscount.support.wording import counted
 
 _COPY_WORDS = (
     r"(masks?|labels?|lbl|gt|ground.?truth|annotations?|seg|segmentation\w*|instance\w*|semantic\w*"

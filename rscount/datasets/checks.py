@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 import shapely
 
-from rscount.aoi import describe_bounds
-from rscount.datasets.classes import class_key
 from rscount.datasets.folder import Folder
-from rscount.datasets.ground import on_ground
-from rscount.datasets.types import LabelledImage, Objects, Reading
+from rscount.datasets.labelled_area import on_ground
+from rscount.datasets.types import LabelledImage, Reading
 from rscount.errors import LabelError
 from rscount.imagery.pixels import Mask
-from rscount.wording import describe_counts, describe_files
+from rscount.support.class_names import class_key
+from rscount.support.wording import describe_counts, describe_files
+from rscount.vector.aoi import describe_bounds
+from rscount.vector.objects import Objects
 
 _OUTSIDE, _NODATA = "outside the rasters", "over nodata"
 

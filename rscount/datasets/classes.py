@@ -1,51 +1,21 @@
-"""Settling the class names of a data set, and keeping those that were asked for."""
+"""The classes of a data set: counting them, and keeping those that were asked for."""
 
-import re
-import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from rscount import limits
-from rscount.datasets.types import UNNAMED, LabelledImage
+from rscount.datasets.types import LabelledImage
 from rscount.errors import LabelError
-
-
-def class_name(text: str) -> str:
-    """A name as typed, without the spaces and character widths that differ unseen."""
-    return " ".join(unicodedata.normalize("NFKC", text).split()) or UNNAMED
-
-
-def class_key(name: str) -> str:
-    """Equal for names that differ only in case, spaces, dashes, underscores or a full stop."""
-    return re.sub(r"[ _]", "-", class_name(name).casefold().rstrip("."))
-
-
-def class_group(text: str) -> tuple[str, list[str]]:
-    """The name and the members of `vehicle=car,bus`. Any other text is a class of its own."""
-    name, _, members = text.partition("=")
-    return (class_name(name), members.split(",")) if name and members else (text, [text])
-
-
-def settle_spellings(uses: Mapping[str, int]) -> dict[str, str]:
-    """For each name as typed, the commonest spelling of its class.
-
-    `uses` says how often each was typed. Beside one class, a blank means that class.
-    """
-    rarest_first = reversed(Counter(uses).most_common())
-    commonest = {class_key(name): class_name(name) for name, _ in rarest_first}
-    if len(commonest) == 2 and UNNAMED in commonest:
-        del commonest[UNNAMED]
-        return dict.fromkeys(uses, *commonest.values())
-    return {name: commonest[class_key(name)] for name in uses}
-
-
-def match_classes(names: Sequence[str], known: Sequence[str]) -> dict[str, str]:
-    """For each of `names`, the one of `known` that is the same class; "" where none is."""
-    spelling = {class_key(name): name for name in known}
-    return {name: spelling.get(class_key(name), "") for name in names}
+from rscount.support.class_names import (
+    UNNAMED,
+    class_group,
+    class_key,
+    list_names,
+    settle_spellings,
+)
 
 
 def count_classes(images: Sequence[LabelledImage]) -> Counter[str]:
@@ -89,7 +59,3 @@ def rename_classes(image: LabelledImage, renamed: dict[str, str]) -> LabelledIma
     """Objects whose class gets no name become background."""
     names = np.array([renamed.get(name, "") for name in image.objects.classes.tolist()], str)
     return replace(image, objects=image.objects._replace(classes=names).take(names != ""))
-
-
-def list_names(names: Sequence[str]) -> str:
-    return ", ".join(sorted(names)[:60]) + (", …" if len(names) > 60 else "")

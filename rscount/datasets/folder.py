@@ -3,20 +3,20 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from operator import eq
 from pathlib import Path, PureWindowsPath
 
 from rscount.datasets.by_products import set_aside_by_products
-from rscount.datasets.classes import class_group, class_key
-from rscount.datasets.ground import is_whole_chip
-from rscount.errors import LabelError, SceneError, reason
+from rscount.datasets.labelled_area import is_whole_chip
+from rscount.errors import LabelError, SceneError
 from rscount.imagery.files import is_raster, list_files
 from rscount.imagery.scene import Scene
 from rscount.imagery.selection import describe_left_out, select_imagery
-from rscount.layers import check_label_file, split_layer_name
+from rscount.support.class_names import class_group, class_key
+from rscount.vector.layers import check_label_file, split_layer_name
 
 _SPLIT_WORDS = {
     "train": "train", "training": "train",
@@ -29,8 +29,6 @@ _SPLIT_NAME = re.compile(
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 """What Label Studio puts before the name of each uploaded image, in all of its exports."""
-_HEAD_BYTES = 16_384
-"""Enough of a file to tell its format, even below a CSV's title lines."""
 
 
 def split_named(name: str) -> str | None:
@@ -42,29 +40,6 @@ def split_named(name: str) -> str | None:
 def loosely(name: str) -> str:
     """A name without the differences of case and accent encoding that file systems introduce."""
     return unicodedata.normalize("NFC", name).strip().casefold()
-
-
-@contextmanager
-def reading_text(path: Path) -> Iterator[None]:
-    """Turn a failure to read the text of `path` into one line that names it."""
-    try:
-        yield
-    except UnicodeError as error:
-        raise LabelError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
-    except OSError as error:
-        raise LabelError(f"Cannot read {path}: {reason(error)}. Check the file.") from error
-
-
-def read_text(path: Path) -> str:
-    check_label_file(path)
-    with reading_text(path):
-        return path.read_text(encoding="utf-8-sig")
-
-
-def read_head(path: Path) -> str:
-    """The printable ASCII at the start of a file, to tell its format by, whatever its encoding."""
-    with path.open("rb") as stream:
-        return re.sub(rb"[^\s -~]", b"", stream.read(_HEAD_BYTES)).decode().lstrip()
 
 
 def _as_uploaded(name: str) -> str:

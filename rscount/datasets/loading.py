@@ -7,21 +7,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from rscount.aoi import Aoi, Area, read_area
-from rscount.datasets import review
 from rscount.datasets.checks import check_labels
 from rscount.datasets.classes import choose_classes
 from rscount.datasets.folder import Folder
-from rscount.datasets.ground import labelled_parts
+from rscount.datasets.formats import reviews
+from rscount.datasets.labelled_area import labelled_parts
 from rscount.datasets.named_splits import NamedSplits, named_splits
 from rscount.datasets.sources import read_labels
 from rscount.datasets.splits import complete_splits
-from rscount.datasets.types import UNNAMED, Dataset, LabelledImage, Objects, Reading
+from rscount.datasets.types import Dataset, LabelledImage, Reading
 from rscount.errors import LabelError, SettingError, reason
 from rscount.imagery.files import PathLike
 from rscount.imagery.tone import share_tone
-from rscount.layers import split_layer_name
-from rscount.wording import counted
+from rscount.support.class_names import UNNAMED
+from rscount.support.wording import counted
+from rscount.vector.aoi import Aoi, Area, read_area
+from rscount.vector.layers import split_layer_name
+from rscount.vector.objects import Objects
 
 _CHIP = 1024
 """An image this small with its own labels is taken as labelled all over."""
@@ -130,7 +132,7 @@ def _labelled_images(
 ) -> list[Path]:
     """The images that have labels, and those of the others that are taken to have no objects."""
     known = set(reading.objects)
-    if reading.curated or reading.layout == review.LAYOUT:  # These say which images they use.
+    if reading.curated or reading.layout == reviews.LAYOUT:  # These say which images they use.
         return [image for image in folder.images if image in known]
     labelled_splits = {named.of_image[image] for image in known}
     peers = {image for image in folder.images if named.of_image[image] in labelled_splits}
@@ -202,7 +204,7 @@ def _labelled_ground(
 def _may_be_partly_labelled(
     images: list[LabelledImage], reading: Reading, labelled: Labelled | None
 ) -> bool:
-    if reading.curated or reading.layout == review.LAYOUT:
+    if reading.curated or reading.layout == reviews.LAYOUT:
         return False
     has_own_labels = len(reading.files) > 1 or (not reading.in_map_coordinates and len(images) > 1)
     are_chips = all(max(image.scene.width, image.scene.height) <= _CHIP for image in images)

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from rscount.datasets.folder import Folder, read_text, split_named
+from rscount.datasets.folder import Folder, split_named
 from rscount.datasets.types import SPLITS, Reading
 from rscount.errors import LabelError, reason
-from rscount.wording import counted
+from rscount.support.wording import counted
+from rscount.vector.text_files import read_text
 
 
 class NamedSplits(NamedTuple):

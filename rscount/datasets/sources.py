@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from rscount.datasets.classes import class_key
 from rscount.datasets.folder import Folder
 from rscount.datasets.formats import FORMATS, GIS_LAYERS, csv_labels
-from rscount.datasets.types import Objects, OtherImageryError, Reading
+from rscount.datasets.types import OtherImageryError, Reading
 from rscount.errors import LabelError
-from rscount.wording import describe_files
+from rscount.support.class_names import class_key
+from rscount.support.wording import describe_files
+from rscount.vector.objects import Objects
 
 _SAME_PLACE = 1.5
 """Pixels. Two exports of one label may each round it, in their own way."""

@@ -10,12 +10,13 @@ import shapely
 from numpy.typing import NDArray
 
 from rscount import limits
-from rscount.datasets.classes import class_key, count_classes
-from rscount.datasets.ground import adjoining_groups, group_points, group_within
+from rscount.datasets.classes import count_classes
+from rscount.datasets.labelled_area import adjoining_groups, group_points, group_within
 from rscount.datasets.types import LabelledImage, Reading
 from rscount.imagery.pixels import Floats, Mask
 from rscount.imagery.shapes import carry_points
-from rscount.wording import counted
+from rscount.support.class_names import class_key
+from rscount.support.wording import counted
 
 HELD_OUT = 0.15
 """The share of validation, and of test, where the data set names no splits."""

@@ -124,13 +124,13 @@ def _find_typical(cells: _Cells) -> _Typical:
 def _under_cloud(cells: _Cells, typical: _Typical, is_veiled: Mask) -> Mask:
     """The veiled cells, and the bright ones at their rim."""
     veiled_share = is_veiled.mean(1, keepdims=True)
-    is_rim = (veiled_share >= _MUCH_OF_A_PATCH) & (cells.brightest > typical.top)
+    is_fringe = (veiled_share >= _MUCH_OF_A_PATCH) & (cells.brightest > typical.top)
     # A town beside a forest is too bright as well, but it has sharp edges all over.
     span = cells.brightest - typical.dark
     contrast = np.divide(cells.detail, span, out=np.zeros_like(span), where=span > 0)
     is_textured = contrast > _TEXTURED * np.median(contrast[typical.cells])
     is_town = is_textured & (veiled_share == 0)
-    return np.asarray(is_veiled | is_rim | ((cells.brightest > typical.ceiling) & ~is_town))
+    return np.asarray(is_veiled | is_fringe | ((cells.brightest > typical.ceiling) & ~is_town))
 
 
 def _in_shade(cells: _Cells, typical: _Typical, is_veiled: Mask) -> Mask:

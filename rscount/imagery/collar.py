@@ -21,11 +21,11 @@ _CELL = 4
 """Patches are made of cells of this side that hold one value, which noisy water does not."""
 _LEAST_CELLS = 16
 """A smaller patch is a shadow or a glint, even at the scene's edge."""
-_RIM_CELLS = 2
+_FRINGE_CELLS = 2
 """How far a collar runs on from its solid cells, into corners and the noise of a JPEG."""
-_SHEET = 64
+_SECTION = 64
 """Cells along the side of what is read at once, to follow a patch."""
-_KEPT_SHEETS = 256
+_KEPT_SECTIONS = 256
 _KEPT_WINDOWS = 64
 """More than a row of blocks, so that a window mostly learns its collar from the one above."""
 _LEAST_HOLE = 240
@@ -35,7 +35,7 @@ _RECTANGULAR = 0.97
 
 Labels = NDArray[np.signedinteger[Any]]
 _Part = tuple[Rect, int]
-"""A sheet, and the number of a patch in it."""
+"""A section, and the number of a patch in it."""
 
 
 def has_shade(data: Bytes, shade: int) -> Mask:
@@ -44,9 +44,9 @@ def has_shade(data: Bytes, shade: int) -> Mask:
 
 
 @dataclass(frozen=True)
-class _Sheet:
+class _Section:
     labels: Labels
-    """The number of the patch in each cell of the sheet and of a ring of its neighbours' cells."""
+    """The patch number of each cell of the section and of a ring of its neighbours' cells."""
     cells: Rect
 
 
@@ -62,7 +62,7 @@ class Collar:
         self._least_hole = _LEAST_HOLE * scale / _CELL
         self._verdicts: dict[_Part, bool] = {}
         self._recent: deque[tuple[Rect, Mask]] = deque(maxlen=_KEPT_WINDOWS)
-        self._sheet = lru_cache(_KEPT_SHEETS)(self._read_sheet)
+        self._section = lru_cache(_KEPT_SECTIONS)(self._read_section)
 
     def shows_in(self, pixels: Pixels) -> bool:
         """A glance at whether the window has enough of the shade to look further."""
@@ -89,7 +89,7 @@ class Collar:
             return pixels
         collar_cells = is_collar[labels]
         self._recent.append((cells.grown(1), np.pad(collar_cells, 1, "edge")))
-        near = ndimage.maximum_filter(collar_cells, 2 * _RIM_CELLS + 1)
+        near = ndimage.maximum_filter(collar_cells, 2 * _FRINGE_CELLS + 1)
         rows, cols = window.within(_pixels_of(cells))
         collar = near.repeat(_CELL, 1).repeat(_CELL, 0)[rows, cols]
         collar &= has_shade(pixels.data, self._shade)
@@ -148,7 +148,7 @@ class Collar:
         return min(rect.left, rect.top, whole.right - rect.right, whole.bottom - rect.bottom)
 
     def _follow(self, start: _Part) -> bool:
-        """Walk along a patch, sheet by sheet and towards the nearest edge, until it is known."""
+        """Walk along a patch, by sections and towards the nearest edge, until it is known."""
         waiting, seen = [(0, start)], {start}
         pieces, area, verdict = [], 0, None
         while waiting and verdict is None:
@@ -157,15 +157,15 @@ class Collar:
                 verdict = self._verdicts[part]
                 break
             own, label = part
-            sheet = self._sheet(own)
-            patch = sheet.labels == label
+            section = self._section(own)
+            patch = section.labels == label
             rows, cols = np.nonzero(patch)
             box = slice(rows.min(), rows.max() + 1), slice(cols.min(), cols.max() + 1)
-            pieces.append(_bounds(box, sheet.cells))
-            area += int(patch[own.within(sheet.cells)].sum())
+            pieces.append(_bounds(box, section.cells))
+            area += int(patch[own.within(section.cells)].sum())
             if self._distance_to_edge(pieces[-1]) == 0:
                 verdict = True
-            for onward in set(self._onward(patch, own, sheet.cells)) - seen:
+            for onward in set(self._onward(patch, own, section.cells)) - seen:
                 seen.add(onward)
                 heapq.heappush(waiting, (self._distance_to_edge(onward[0]), onward))
         if verdict is None:
@@ -174,25 +174,25 @@ class Collar:
         return verdict
 
     def _onward(self, patch: Mask, own: Rect, cells: Rect) -> Iterator[_Part]:
-        """The parts that a patch runs on into, in the ring around its sheet."""
+        """The parts that a patch runs on into, in the ring around its section."""
         ring = patch.copy()
         ring[own.within(cells)] = False
         for row, col in np.argwhere(ring).tolist():
             yield self._part_at(cells.left + col, cells.top + row)
 
     def _part_at(self, col: int, row: int) -> _Part:
-        left, top = col - col % _SHEET, row - row % _SHEET
-        own = Rect(left, top, left + _SHEET, top + _SHEET).clipped(self._cells)
-        sheet = self._sheet(own)
-        return own, int(sheet.labels[row - sheet.cells.top, col - sheet.cells.left])
+        left, top = col - col % _SECTION, row - row % _SECTION
+        own = Rect(left, top, left + _SECTION, top + _SECTION).clipped(self._cells)
+        section = self._section(own)
+        return own, int(section.labels[row - section.cells.top, col - section.cells.left])
 
-    def _read_sheet(self, own: Rect) -> _Sheet:
+    def _read_section(self, own: Rect) -> _Section:
         from scipy import ndimage
 
         cells = own.grown(1).clipped(self._cells)
         window = _pixels_of(cells).clipped(self._extent)
         labels, _ = ndimage.label(self._solid_cells(self._read(window), window))
-        return _Sheet(labels, cells)
+        return _Section(labels, cells)
 
 
 def _cells_of(window: Rect) -> Rect:

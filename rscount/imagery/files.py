@@ -15,11 +15,10 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
-from rscount.environment import DATA_VARIABLES, wheel_proj_data
-from rscount.errors import ConnectionLostError, SceneError, reason
+from rscount.errors import ConnectionLostError, SceneError, reason, redact
 from rscount.imagery.damage import failing_on_lost_parts
 from rscount.imagery.links import as_text, name_for_gdal
-from rscount.redaction import redact
+from rscount.support.environment import DATA_VARIABLES, wheel_proj_data
 
 PathLike = str | os.PathLike[str]
 

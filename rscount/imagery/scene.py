@@ -3,10 +3,9 @@
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -23,11 +22,8 @@ from rscount.errors import SceneError
 from rscount.imagery.bands import Bands
 from rscount.imagery.damage import check_vrt_window, set_aside
 from rscount.imagery.files import (
-    PathLike,
     display_name,
-    is_raster,
     is_remote,
-    list_files,
     open_raster,
     reading,
 )
@@ -41,7 +37,6 @@ from rscount.imagery.overviews import (
 from rscount.imagery.parts import find_mask_file, list_parts, read_prj
 from rscount.imagery.pixels import Mask, Rect
 from rscount.imagery.sample import sample_pixels
-from rscount.imagery.selection import LeftOut, describe_left_out, select_imagery
 
 log = logging.getLogger(__name__)
 
@@ -244,68 +239,6 @@ class _WithCrs:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._dataset, name)
-
-
-def open_scenes(sources: PathLike | Iterable[PathLike], gsd: float | None) -> list[Scene]:
-    """The scenes of `gather_scenes`, with a warning that names what was left out."""
-    scenes, left_out = gather_scenes(sources, gsd)
-    if left_out:
-        log.warning("Left out: %s.", describe_left_out(left_out))
-    return scenes
-
-
-def gather_scenes(
-    sources: PathLike | Iterable[PathLike], gsd: float | None
-) -> tuple[list[Scene], list[LeftOut]]:
-    """The scenes to count, each checked before any is used, and the files that are left out.
-
-    Args:
-        sources: Rasters, folders of them or URLs.
-        gsd: Ground metres a pixel, for scenes with no georeference.
-    """
-    given = [sources] if isinstance(sources, str | os.PathLike) else sources
-    names = [os.fspath(source) for source in given]
-    first_names: dict[object, str] = {}
-    opened, repeated = [], []
-    for source in _expand_folders(names):
-        identity = _identity(source)
-        if identity in first_names:
-            first = display_name(first_names[identity])
-            repeated.append(LeftOut(display_name(source), f"the same file as {first}"))
-            continue
-        first_names[identity] = source
-        with Scene(source, gsd) as scene:
-            opened.append(scene)
-    named = {first_names[_identity(name)] for name in names if not os.path.isdir(name)}
-    scenes, left_out = select_imagery(opened, named)
-    if not scenes:
-        found = f"There is no imagery in {describe_left_out(left_out)}" if left_out else None
-        raise SceneError(f"{found or 'There is no scene'}. Name a raster, a folder or a URL.")
-    if gsd is not None and all(scene.georeference.crs for scene in scenes):
-        log.warning("--gsd is ignored, since the georeference gives the pixel size.")
-    return scenes, left_out + repeated
-
-
-def _expand_folders(names: list[str]) -> list[str]:
-    sources = []
-    for name in names:
-        if os.path.isdir(name):
-            rasters = [str(path) for path in list_files(Path(name)) if is_raster(path)]
-            if not rasters:
-                raise SceneError(f"{name} holds no rasters. Name a scene, or a folder of them.")
-            sources += rasters
-        else:
-            sources.append(name)
-    return list(dict.fromkeys(sources))
-
-
-def _identity(source: str) -> object:
-    """The same for every name of one file."""
-    if not os.path.exists(source):
-        return source.removeprefix("/vsicurl/")
-    status = os.stat(source)
-    # Some network drives give every file the number 0.
-    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(source)
 
 
 def _has_own_mask(dataset: DatasetReader) -> bool:

@@ -7,12 +7,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from rscount.imagery.scene import Scene
+from rscount.imagery.scene import Scene
 
 DENSITY_DESCRIPTION = "Objects in each cell"
 """How the description of a raster from `--density` starts."""
@@ -35,8 +33,8 @@ class LeftOut:
 
 
 def select_imagery(
-    scenes: Sequence["Scene"], named: Collection[str] = ()
-) -> tuple[list["Scene"], list[LeftOut]]:
+    scenes: Sequence[Scene], named: Collection[str] = ()
+) -> tuple[list[Scene], list[LeftOut]]:
     """The scenes that are imagery, in order, and what each of the others seems to be.
 
     Args:
@@ -74,7 +72,7 @@ def describe_left_out(left_out: Sequence[LeftOut], listed: int = 3) -> str:
     return f"{phrase} and {more:,} more" if more > 0 else phrase
 
 
-def _words_in_paths(scenes: Sequence["Scene"]) -> defaultdict["Scene", set[str]]:
+def _words_in_paths(scenes: Sequence[Scene]) -> defaultdict[Scene, set[str]]:
     """The words of each path, in the singular, without the folders that all of them share."""
     folders = [Path(scene.source).parent.parts for scene in scenes]
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))))
@@ -85,24 +83,24 @@ def _words_in_paths(scenes: Sequence["Scene"]) -> defaultdict["Scene", set[str]]
     return words
 
 
-def _is_in_colour(scene: "Scene") -> bool:
+def _is_in_colour(scene: Scene) -> bool:
     return len(scene.bands.colours) >= 3 and not scene.bands.is_palette
 
 
-def _pixel_count(scene: "Scene") -> int:
+def _pixel_count(scene: Scene) -> int:
     return scene.width * scene.height
 
 
-def _looks_like_a_mask(scene: "Scene", in_colour: Sequence["Scene"]) -> bool:
+def _looks_like_a_mask(scene: Scene, in_colour: Sequence[Scene]) -> bool:
     return (bool(in_colour) and not _is_in_colour(scene)) or _has_few_values(scene)
 
 
-def _has_few_values(scene: "Scene") -> bool:
+def _has_few_values(scene: Scene) -> bool:
     with scene:
         return all(len(np.unique(band)) <= _MASK_VALUES for band in scene.sample())
 
 
-def _judge_one_band(scene: "Scene", in_colour: Sequence["Scene"], *, is_named: bool) -> str | None:
+def _judge_one_band(scene: Scene, in_colour: Sequence[Scene], *, is_named: bool) -> str | None:
     """What a raster beside colour imagery is, if it is not a grey photograph."""
     # Cameras write unsigned numbers, so 16 bits alone prove nothing.
     needs_overlap = is_named or scene.dtype == "uint16"
@@ -117,7 +115,7 @@ def _judge_one_band(scene: "Scene", in_colour: Sequence["Scene"], *, is_named: b
     return reason
 
 
-def _covers_centre(scene: "Scene", other: "Scene") -> bool:
+def _covers_centre(scene: Scene, other: Scene) -> bool:
     if not (scene.georeference.crs and other.georeference.crs):
         return False
     centre = other.georeference.to_map(np.array([[other.width / 2, other.height / 2]]))
@@ -125,7 +123,7 @@ def _covers_centre(scene: "Scene", other: "Scene") -> bool:
     return bool(0 <= col <= scene.width and 0 <= row <= scene.height)
 
 
-def _copies(scenes: Sequence["Scene"]) -> dict["Scene", str]:
+def _copies(scenes: Sequence[Scene]) -> dict[Scene, str]:
     """Plain pictures that show the same as a better file with the same stem."""
     namesakes = defaultdict(list)
     for scene in scenes:
@@ -143,7 +141,7 @@ def _copies(scenes: Sequence["Scene"]) -> dict["Scene", str]:
     return reasons
 
 
-def _show_the_same(copy: "Scene", original: "Scene") -> bool:
+def _show_the_same(copy: Scene, original: Scene) -> bool:
     if abs(copy.height - original.height * copy.width / original.width) > 1:
         return False
     with copy, original, np.errstate(invalid="ignore", divide="ignore"):

@@ -49,7 +49,7 @@ class PixelSource(Protocol):
 
 
 @dataclass(frozen=True)
-class Sight:
+class InputSpec:
     """What a model expects of its pixels."""
 
     bands: tuple[str, ...]
@@ -63,17 +63,17 @@ class View:
     def __init__(
         self,
         scene: Scene,
-        sight: Sight,
+        input_spec: InputSpec,
         bands: Sequence[int] | None = None,
         scale: float | None = None,
         *,
         is_found: bool = False,
     ) -> None:
         """`is_found` says that `scale` was worked out from the imagery."""
-        self.scene, self.sight, self.scale_is_found = scene, sight, is_found
-        self.bands = scene.bands.select(sight.bands, bands)
+        self.scene, self.input_spec, self.scale_is_found = scene, input_spec, is_found
+        self.bands = scene.bands.select(input_spec.bands, bands)
         size = scene.georeference.pixel_size
-        across, down = (scale, scale) if scale else _scale_for(scene, sight, size)
+        across, down = (scale, scale) if scale else _scale_for(scene, input_spec, size)
         self._resize(across, down)
         width, height = self.extent.width, self.extent.height
         if max(width, height) > limits.SCENE_SIDE or min(across, down) < 1 / limits.REDUCTION:
@@ -84,7 +84,7 @@ class View:
         self.is_striped = scene.is_striped
         self._flipped = scene.georeference.is_south_up
         self._needs_stretch = needs_stretch(scene, self.bands)
-        is_sized_by_map = not scale and sight.gsd is not None and size is not None
+        is_sized_by_map = not scale and input_spec.gsd is not None and size is not None
         metres = max(scene.width, scene.height) * max(size or (0,))
         self._may_be_uneven = is_sized_by_map and metres > _EVEN_METRES
         self._local_views: dict[tuple[float, float], View] = {}
@@ -120,7 +120,7 @@ class View:
         size = tuple((middle * np.exp(steps * step)).tolist())
         if size not in self._local_views:
             view = copy.copy(self)
-            view._resize(*_scale_for(self.scene, self.sight, size))
+            view._resize(*_scale_for(self.scene, self.input_spec, size))
             self._local_views[size] = view
         return self._local_views[size]
 
@@ -128,7 +128,7 @@ class View:
     def to_look_at(cls, scene: Scene, scale: float = 1) -> "View":
         """The first three bands, for no model in particular."""
         bands = tuple(scene.bands.colours)[:3]
-        return cls(scene, Sight(("",) * len(bands)), bands, scale)
+        return cls(scene, InputSpec(("",) * len(bands)), bands, scale)
 
     def to_scene(self, xy: Floats) -> Floats:
         pixels: Floats = xy / self.scale
@@ -155,7 +155,7 @@ class View:
         """How the bands become bytes; None where they already are, or show no ground."""
         if not self._needs_stretch:
             return None
-        return fit_stretch(self.scene, self.bands, self.sight.levels)
+        return fit_stretch(self.scene, self.bands, self.input_spec.levels)
 
     @cached_property
     def _has_white_corner(self) -> bool:
@@ -266,16 +266,18 @@ class View:
         return Pixels(data, valid)
 
 
-def _scale_for(scene: Scene, sight: Sight, size: tuple[float, float] | None) -> tuple[float, float]:
+def _scale_for(
+    scene: Scene, input_spec: InputSpec, size: tuple[float, float] | None
+) -> tuple[float, float]:
     """How pixels of this ground size are resized, across and down."""
-    if size is None or sight.gsd is None:
-        return sight.scale, sight.scale
-    across, down = size[0] / sight.gsd, size[1] / sight.gsd
+    if size is None or input_spec.gsd is None:
+        return input_spec.scale, input_spec.scale
+    across, down = size[0] / input_spec.gsd, size[1] / input_spec.gsd
     if max(across, down) > limits.ENLARGEMENT * (1 + SAME_SCALE):
         raise SceneError(
             f"{scene.name} has {max(size):.3g} m pixels, too coarse for a model of "
-            f"{sight.gsd:.3g} m pixels. Use imagery of {sight.gsd * limits.ENLARGEMENT:.3g} m or "
-            "finer, or train on this."
+            f"{input_spec.gsd:.3g} m pixels. Use imagery of "
+            f"{input_spec.gsd * limits.ENLARGEMENT:.3g} m or finer, or train on this."
         )
     across, down = (1 if abs(scale - 1) <= SAME_SCALE else scale for scale in (across, down))
     return across, down

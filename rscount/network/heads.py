@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rscount.architecture import GRID, Branch
+from rscount.model.architecture import GRID, Branch
 from rscount.network.layers import ConvUnit
 
 PROPOSAL_REACH = 100.0

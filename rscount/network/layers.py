@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from rscount.architecture import Layer
+from rscount.model.architecture import LayerSpec
 
 
 class ConvUnit(nn.Module):
@@ -31,7 +31,7 @@ class ConvUnit(nn.Module):
 class Residual(nn.Module):
     """A ResNet block: `basic` or `bottleneck`."""
 
-    def __init__(self, inputs: int, layer: Layer) -> None:
+    def __init__(self, inputs: int, layer: LayerSpec) -> None:
         super().__init__()
         outputs, stride = layer.channels, layer.stride
         if layer.kind == "basic":
@@ -55,7 +55,7 @@ class Residual(nn.Module):
 def build_layers(words: tuple[str, ...], channels: int) -> tuple[nn.Sequential, int]:
     """The modules for `words`, given `channels` in, and how many channels come out."""
     modules: list[nn.Module] = []
-    for layer in map(Layer.parse, words):
+    for layer in map(LayerSpec.parse, words):
         if layer.kind == "pool":
             modules.append(nn.MaxPool2d(2, 2, 0))
         elif layer.kind == "widepool":

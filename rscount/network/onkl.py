@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rscount.architecture import Architecture, Branch, stride_of
+from rscount.model.architecture import Architecture, Branch, stride_of
 from rscount.network.heads import Maps, PeakHead, ProposalHead
 from rscount.network.layers import ConvUnit, build_layers
 
@@ -96,7 +96,7 @@ class BranchModule(nn.Module):
         return BranchOutput(groups, self.head(groups))
 
 
-class Counter(nn.Module):
+class InferenceNet(nn.Module):
     """The shared module and one branch: what is exported."""
 
     def __init__(self, shared: SharedModule, branch: BranchModule) -> None:
@@ -110,15 +110,15 @@ class Counter(nn.Module):
         return self.branch.head.scores(maps.logits), maps.offsets
 
 
-class RuledCounter(Counter):
+class ScaleEstimatingNet(InferenceNet):
     """A counter that also says how zoomed its pixels are, by a linear reading of its groups."""
 
-    def __init__(self, counter: Counter, slopes: Tensor, intercept: float) -> None:
-        super().__init__(counter.shared, counter.branch)
+    def __init__(self, net: InferenceNet, slopes: Tensor, intercept: float) -> None:
+        super().__init__(net.shared, net.branch)
         self.readers = nn.ModuleList()
-        for own in torch.split(slopes, counter.branch.widths):
+        for own in torch.split(slopes, net.branch.widths):
             reader = ConvUnit(len(own), 1, 1, norm=False, relu=False)
-            share = torch.tensor([intercept / len(counter.branch.widths)])
+            share = torch.tensor([intercept / len(net.branch.widths)])
             reader.conv.load_state_dict({"weight": own.view(1, -1, 1, 1), "bias": share})
             self.readers.append(reader)
 
@@ -147,10 +147,10 @@ class OnKLNet(nn.Module):
         """The student's groups with the teacher's channel counts (Eq. 2)."""
         return [adapter(group) for adapter, group in zip(self.adapters, groups, strict=True)]
 
-    def counter(self, branch: str | None = None) -> Counter:
+    def inference_net(self, branch: str | None = None) -> InferenceNet:
         """The branch that counts, or the one named, sharing this network's weights."""
         is_teacher = (branch or self.architecture.counter) == "teacher"
-        return Counter(self.shared, self.teacher if is_teacher else self.student)
+        return InferenceNet(self.shared, self.teacher if is_teacher else self.student)
 
     def initialise_gaussian(self, spread: float) -> None:
         for module in self.modules():

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional
 
-from rscount.architecture import GRID
+from rscount.model.architecture import GRID
 from rscount.network.heads import Maps
 
 BACKGROUND_WEIGHT = 0.5

@@ -5,7 +5,7 @@ import torch
 from safetensors import SafetensorError
 
 from rscount.errors import reason
-from rscount.model import Model, damaged
+from rscount.model.file import Model, damaged
 from rscount.network.onkl import OnKLNet
 
 

@@ -11,12 +11,12 @@ from rscount.errors import SettingError
 from rscount.imagery.georeference import same_crs
 from rscount.imagery.ground import Ground
 from rscount.imagery.scene import Scene
-from rscount.outputs.points import PointTable, Records
-from rscount.survey.checked import ReviewFile
-from rscount.survey.design import Design, Draw, DrawnPoint
 from rscount.survey.frame import Frame, Grid
+from rscount.survey.review_file.design import Design, Draw, DrawnPoint
+from rscount.survey.review_file.reading import ReviewFile
+from rscount.survey.review_file.sheet import Sheet, find_images
 from rscount.survey.sampling import chances, draw_order
-from rscount.survey.sheet import Sheet, find_images
+from rscount.vector.point_table import PointTable, Records
 
 _RETRACED = 0.05
 """How far the plots and points of a review of format 1 may differ when it is extended. The

@@ -14,8 +14,8 @@ from rasterio import Affine
 from rscount.imagery.ground import Ground
 from rscount.imagery.pixels import Floats
 from rscount.imagery.shapes import areas_of
-from rscount.outputs.points import PointTable, Records
 from rscount.survey.sampling import FEWEST_PLOTS
+from rscount.vector.point_table import PointTable, Records
 
 log = logging.getLogger(__name__)
 

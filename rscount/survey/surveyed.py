@@ -10,18 +10,19 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
-from rscount.aoi import Aoi, Area, read_area
-from rscount.cores import available_cores
 from rscount.errors import LabelError, SceneError
 from rscount.imagery.files import PathLike, gdal_settings
+from rscount.imagery.gathering import open_scenes
 from rscount.imagery.georeference import LON_LAT
 from rscount.imagery.ground import Ground, Overlap
 from rscount.imagery.pixels import Mask
-from rscount.imagery.scene import Scene, open_scenes
+from rscount.imagery.scene import Scene
 from rscount.imagery.scene_ground import SceneGround
 from rscount.imagery.view import View
-from rscount.outputs.points import PointTable, Records
-from rscount.outputs.survey_record import SurveyRecord
+from rscount.support.machine import available_cores
+from rscount.vector.aoi import Aoi, Area, read_area
+from rscount.vector.point_table import PointTable, Records
+from rscount.vector.survey_record import SurveyRecord
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ import pyarrow as pa
 import shapely
 from numpy.typing import NDArray
 
-from rscount.aoi import describe_bounds
 from rscount.errors import LabelError
 from rscount.imagery.files import PathLike
 from rscount.imagery.georeference import are_by_row, reproject, wrapped
@@ -17,8 +16,9 @@ from rscount.imagery.ground import Ground
 from rscount.imagery.pixels import Floats
 from rscount.imagery.scene_ground import HAIR
 from rscount.imagery.shapes import areas_of, split_at_antimeridian
-from rscount.layers import Layer, read_layer, split_layer_name
-from rscount.outputs.points import PointTable
+from rscount.vector.aoi import describe_bounds
+from rscount.vector.layers import VectorLayer, read_layer, split_layer_name
+from rscount.vector.point_table import PointTable
 
 if TYPE_CHECKING:
     import geopandas
@@ -48,7 +48,7 @@ class Polygons:
 
 @dataclass(frozen=True)
 class ZoneCounts:
-    layer: Layer
+    layer: VectorLayer
     figures: dict[str, pa.Array]  # type: ignore[type-arg]
     """`count`, `area_km2`, `coverage`, `per_ha`, and `count_CLASS` for each of several classes."""
     outside: int

@@ -1,6 +1,6 @@
 """The layers that each backbone of a recipe stands for."""
 
-from rscount.architecture import Architecture, Branch, Layer
+from rscount.model.architecture import Architecture, Branch, LayerSpec
 from rscount.training.recipe import Recipe
 
 Groups = tuple[tuple[str, ...], ...]
@@ -60,7 +60,7 @@ def margin_for(recipe: Recipe) -> int:
 
 
 def _student_layers(word: str, recipe: Recipe) -> list[str]:
-    layer = Layer.parse(word)
+    layer = LayerSpec.parse(word)
     if not layer.channels:
         return [word]
     channels = max(1, round(layer.channels * recipe.student_width))

@@ -13,8 +13,8 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from rscount.errors import SettingError, reason
-from rscount.lengths import describe_seconds
-from rscount.training.places import Place
+from rscount.support.units import describe_seconds
+from rscount.training.data.sampler import CropPosition
 from rscount.training.plan import Plan
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class Progress:
     history: list[dict[str, float]] = field(default_factory=list)
     best: dict[str, float] | None = None
     scaler: dict[str, Any] = field(default_factory=dict)
-    hard: list[Place] = field(default_factory=list)
+    hard: list[CropPosition] = field(default_factory=list)
     """Empty crops in which the network lately saw something."""
 
 

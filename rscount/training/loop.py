@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from rscount.errors import SettingError
-from rscount.lengths import describe_seconds
-from rscount.progress import progress_bar
+from rscount.support.progress import progress_bar
+from rscount.support.units import describe_seconds
 from rscount.training.checkpoint import Checkpoint, Progress
-from rscount.training.crops import Batch, Crops
+from rscount.training.data.batches import Batch, Crops
 from rscount.training.objective import Objective, Stage, stage_at
 from rscount.training.optimiser import optimiser_tensors, optimisers_for, restore_optimiser
 from rscount.training.schedule import Schedule, learning_rate
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _CHECKPOINT_SECONDS = 30
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 10
-_FALSE_HIT, _HARD_PLACES = 0.1, 128
+_FALSE_HIT, _HARD_POSITIONS = 0.1, 128
 _SCORING = 0.04
 """The share of a run by the clock that validations may take."""
 _BLENDS = (0.5, 0.25)
@@ -120,7 +120,7 @@ class Loop:
     def _step(self, stage: Stage, rate: float) -> Tensor:
         batch = self._crops.batch(self._state.step, self._device, self._state.hard)
         terms, scores = self._objective(batch, stage)
-        if self._crops.places.is_sparse:
+        if self._crops.sampler.is_sparse:
             self._note_hard_ground(batch, scores)
         loss = torch.stack(list(terms.values())).sum()
         if not loss.isfinite():
@@ -157,10 +157,12 @@ class Loop:
     def _note_hard_ground(self, batch: Batch, scores: Tensor) -> None:
         """Remember the empty crops in which the network saw something."""
         highest = (scores.amax(1) * batch.targets.known).amax((1, 2)).tolist()
-        for place, points, score in zip(batch.places, batch.targets.points, highest, strict=False):
+        for position, points, score in zip(
+            batch.positions, batch.targets.points, highest, strict=False
+        ):
             if score > _FALSE_HIT and not len(points):
-                self._state.hard.append(place)
-        del self._state.hard[:-_HARD_PLACES]
+                self._state.hard.append(position)
+        del self._state.hard[:-_HARD_POSITIONS]
 
     def _announce(self, seconds_a_step: float) -> None:
         state, schedule = self._state, self._schedule

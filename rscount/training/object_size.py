@@ -6,10 +6,10 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from rscount.datasets.ground import nearest_distances
+from rscount.datasets.labelled_area import nearest_distances
 from rscount.datasets.types import LabelledImage
 from rscount.imagery.pixels import Bytes, Floats, Rect
-from rscount.imagery.view import Sight, View
+from rscount.imagery.view import InputSpec, View
 
 _HALF_SIDES = np.round(2 ** np.arange(1, 7.1, 0.5)).astype(int)
 _WINDOWS, _WINDOW, _SPOTS = 16, 640, 40
@@ -33,9 +33,9 @@ def spacings(images: Sequence[LabelledImage], gsd: float | None) -> Floats:
 
 
 def apparent_side(
-    images: Sequence[LabelledImage], sight: Sight, bands: Sequence[int] | None
+    images: Sequence[LabelledImage], input_spec: InputSpec, bands: Sequence[int] | None
 ) -> float | None:
-    """The side of point-labelled objects in the pixels of `sight`, where the imagery shows one.
+    """The side of point-labelled objects in the pixels of `input_spec`, where imagery shows one.
 
     A square on an object differs from its surround, until it is much larger than the object.
     """
@@ -43,7 +43,7 @@ def apparent_side(
     counts = np.array([image.objects.total for image in images])
     on_labels, on_ground = [], []
     for index in rng.choice(len(images), _WINDOWS, p=counts / counts.sum()):
-        view = View(images[index].scene, sight, bands)
+        view = View(images[index].scene, input_spec, bands)
         xy = view.from_scene(images[index].objects.xy)
         x, y = xy[rng.integers(len(xy))].astype(int).tolist()
         window = Rect(x, y, x, y).grown(_WINDOW // 2).clipped(view.extent)

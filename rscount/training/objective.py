@@ -10,7 +10,7 @@ from rscount.network.distillation import feature_loss, relation_loss, score_loss
 from rscount.network.heads import Maps
 from rscount.network.onkl import BranchOutput, OnKLNet
 from rscount.network.point_losses import peak_loss, proposal_loss
-from rscount.training.crops import Batch
+from rscount.training.data.batches import Batch
 from rscount.training.recipe import Recipe
 
 Stage = Literal["joint", "teacher", "student", "distil"]
@@ -66,7 +66,7 @@ class Objective:
             terms["teacher"] = taught / len(pixels) * loss
         if student is not None and teacher is not None:
             terms |= self._distillation(student, teacher, scores[:taught])
-        if batch.has_twin and len(scores) == len(pixels):
+        if batch.has_consistency_view and len(scores) == len(pixels):
             gap = scores[0].detach().mT - scores[-1]
             terms["agreement"] = recipe.agreement_weight * gap.square().mean()
         return Outcome(terms, scores.detach())

@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rscount.architecture import Architecture
-from rscount.counting.engine import sight_of
-from rscount.datasets.classes import class_key
+from rscount.counting.engine import input_spec_of
 from rscount.datasets.types import Dataset
-from rscount.fingerprint import fingerprint, scene_version
-from rscount.imagery.view import Sight
-from rscount.model import Model
+from rscount.imagery.fingerprint import fingerprint, scene_version
+from rscount.imagery.view import InputSpec
+from rscount.model.architecture import Architecture
+from rscount.model.file import Model
+from rscount.support.class_names import class_key
 from rscount.training.backbones import architecture_for, margin_for
+from rscount.training.input_spec import choose_input_spec
 from rscount.training.object_size import stated_side
 from rscount.training.recipe import Recipe, make_recipe
-from rscount.training.sight import choose_sight
 
 _SIGMAS = 2.0, 3.2
 _SIGMA_OF_SPACING = 1 / 4
@@ -28,7 +28,8 @@ class Plan:
     recipe: Recipe
     architecture: Architecture
     margin: int
-    sight: Sight
+    sight: InputSpec
+    """The input spec, under the key that checkpoints store it by."""
     sigma: float
     """The spread in pixels of the score target around a point of unknown size."""
     rim: int = 0
@@ -38,10 +39,10 @@ class Plan:
         images, card = dataset.split("train") + dataset.split("val"), start and start.card
         inherited = None
         if card and recipe.start:  # The shipped start lends weights, but not its scale or bands.
-            inherited = sight_of(card)
+            inherited = input_spec_of(card)
             if not set(map(class_key, dataset.classes)) & set(map(class_key, card.classes)):
                 inherited = replace(inherited, gsd=None)
-        sight, _, spacing = choose_sight(images, recipe, inherited)
+        input_spec, _, spacing = choose_input_spec(images, recipe, inherited)
         architecture = card.architecture if card else architecture_for(recipe)
         counts_alone = recipe.mode == "teacher-only"
         # Boxes and polygons are cut at an image's edge, so the network must see where that is.
@@ -50,7 +51,7 @@ class Plan:
             recipe,
             replace(architecture, counter="teacher" if counts_alone else "student"),
             card.margin if card else margin_for(recipe),
-            sight,
+            input_spec,
             float(np.clip((spacing or np.inf) * _SIGMA_OF_SPACING, *_SIGMAS)),
             architecture.stride if has_rim else 0,
         )

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from rscount.errors import SettingError, reason
 from rscount.imagery.files import PathLike
-from rscount.lengths import Length, parse_seconds
+from rscount.support.units import Length, parse_seconds
 
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0, le=1e6)]

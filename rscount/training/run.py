@@ -13,37 +13,38 @@ import torch
 
 import rscount
 from rscount.datasets.types import Dataset, LabelledImage
-from rscount.devices import choose_half
 from rscount.imagery.tone import levels_of_crops
-from rscount.imagery.view import Sight, View
-from rscount.lengths import Length
-from rscount.model import Card, Model, Part, pack
+from rscount.imagery.view import InputSpec, View
+from rscount.model.card import Card
+from rscount.model.file import Model, Part, pack
+from rscount.network.devices import choose_half
 from rscount.network.onkl import OnKLNet
-from rscount.outputs.workspace import Workspace
-from rscount.progress import progress_bar
-from rscount.training.calibration import Calibration, calibrate
+from rscount.publishing.workspace import Workspace
+from rscount.scoring.images import default_radius, radius_in_view
+from rscount.support.progress import progress_bar
+from rscount.support.units import Length
 from rscount.training.checkpoint import FILE_NAME, Checkpoint, Progress
-from rscount.training.crops import Crops
-from rscount.training.export import export, size_of
-from rscount.training.lookalikes import refuse_scattered_clicks
+from rscount.training.data.batches import Crops
+from rscount.training.data.cache import CachedRegion, cache_image
+from rscount.training.data.label_completeness import refuse_scattered_clicks
+from rscount.training.export.parts import export, size_of
 from rscount.training.loop import Loop
 from rscount.training.objective import Objective
 from rscount.training.plan import Plan, inputs_fingerprint
 from rscount.training.pretrained import find_weights, load_weights
 from rscount.training.recipe import Recipe
-from rscount.training.ruler import WINDOW, fit_ruler
+from rscount.training.scale_estimator import WINDOW, fit_scale_estimator
 from rscount.training.schedule import Schedule
 from rscount.training.start import inherit
-from rscount.training.store import Piece, store_image
+from rscount.training.thresholds import ThresholdFit, fit_thresholds
 from rscount.training.validation import lowest_thresholds, validate
-from rscount.trials import default_radius, radius_in_view
 
 log = logging.getLogger(__name__)
 
 _TORCH_CACHE = "TORCHINDUCTOR_CACHE_DIR"
 """torch's optimisers set this variable, and the host program's environment is its own."""
 _SAMPLE_BATCHES = 8
-_F_FOR_A_RULER, _STEPS_FOR_A_RULER = 0.3, 50
+_F_FOR_SCALE_ESTIMATOR, _STEPS_FOR_SCALE_ESTIMATOR = 0.3, 50
 _FAST_VALIDATION_PIXELS = 64e6
 """Checks along the way use this much of a large validation split; the final one uses all."""
 
@@ -56,7 +57,7 @@ def train_model(
     device: torch.device,
     *,
     progress: bool,
-) -> tuple[bytes, Calibration]:
+) -> tuple[bytes, ThresholdFit]:
     """The bytes of the model file, and how it did. A checkpoint in the workspace is resumed."""
     path = workspace.folder / FILE_NAME
     inputs = inputs_fingerprint(dataset, recipe, start)
@@ -75,8 +76,8 @@ def train_model(
             os.environ.pop(_TORCH_CACHE, None)
         shutil.rmtree(pixels, ignore_errors=True)
     draft = Model.from_bytes(pack(card, parts), "The new model")
-    calibration = calibrate(draft, dataset, run.recipe, progress=progress)
-    return pack(calibration.card, parts), calibration
+    fit = fit_thresholds(draft, dataset, run.recipe, progress=progress)
+    return pack(fit.card, parts), fit
 
 
 @dataclass(frozen=True)
@@ -103,14 +104,18 @@ class _Run:
         return default_radius(self.dataset.split("val"))
 
     def fit(self, pixels: Path) -> tuple[Card, dict[Part, bytes]]:
-        dataset, recipe, sight = self.dataset, self.recipe, self.plan.sight
-        size = f"{sight.gsd:.3g} m pixels" if sight.gsd else f"{sight.scale:.3g} × the images' size"
-        log.info("Training on %s at %s.", ", ".join(sight.bands), size)
-        training, held_out = (self._store(name, sight, pixels) for name in ("train", "val"))
+        dataset, recipe, input_spec = self.dataset, self.recipe, self.plan.sight
+        size = (
+            f"{input_spec.gsd:.3g} m pixels"
+            if input_spec.gsd
+            else f"{input_spec.scale:.3g} × the images' size"
+        )
+        log.info("Training on %s at %s.", ", ".join(input_spec.bands), size)
+        training, held_out = (self._cache(name, input_spec, pixels) for name in ("train", "val"))
         if any(image.region_is_inferred for image in dataset.images):
             refuse_scattered_clicks(training)
         if recipe.preset == "fast":
-            before = accumulate((piece.area for piece in held_out), initial=0.0)
+            before = accumulate((cached.area for cached in held_out), initial=0.0)
             held_out = [
                 p
                 for p, area in zip(held_out, before, strict=False)
@@ -120,14 +125,14 @@ class _Run:
         crops = Crops(training, recipe, self.plan.rim)
         plain = Crops(training, msgspec.structs.replace(recipe, augmentation="flips", batch=16))
         samples = [plain.batch(step).pixels for step in range(_SAMPLE_BATCHES)]
-        network = self._network(sight.bands, samples[0])
-        card = self._card(network, sight, samples)
+        network = self._network(input_spec.bands, samples[0])
+        card = self._card(network, input_spec, samples)
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         state = Loop(
             Objective(network, recipe, self.plan.sigma, choose_half(recipe.precision, self.device)),
             crops,
-            Schedule.of(recipe, crops.places.steps_an_epoch, dataset.layout),
-            lambda: validate(network.counter(), card, held_out, recipe),
+            Schedule.of(recipe, crops.sampler.steps_an_epoch, dataset.layout),
+            lambda: validate(network.inference_net(), card, held_out, recipe),
             self.checkpoint,
             has_start=self.has_start,
         ).run(show_progress=self.progress)
@@ -148,24 +153,26 @@ class _Run:
             "history": state.history,
         }
         # A model that has learned little has features that say little.
-        is_sound = state.best is not None and state.best["f1"] >= _F_FOR_A_RULER
-        is_sound &= state.step >= _STEPS_FOR_A_RULER or self.has_start
-        ruled = fit_ruler(network.cpu().counter(), training) if is_sound else None
-        card = replace(card, training=record, ruler_window=WINDOW if ruled else 0)
-        return card, export(network, samples, ruled)
+        is_sound = state.best is not None and state.best["f1"] >= _F_FOR_SCALE_ESTIMATOR
+        is_sound &= state.step >= _STEPS_FOR_SCALE_ESTIMATOR or self.has_start
+        with_estimator = (
+            fit_scale_estimator(network.cpu().inference_net(), training) if is_sound else None
+        )
+        card = replace(card, training=record, ruler_window=WINDOW if with_estimator else 0)
+        return card, export(network, samples, with_estimator)
 
-    def _store(self, split: str, sight: Sight, folder: Path) -> list[Piece]:
+    def _cache(self, split: str, input_spec: InputSpec, folder: Path) -> list[CachedRegion]:
         images, radius = self.dataset.split(split), self._radius
-        views, pieces = self._views(images, sight), []
+        views, regions = self._views(images, input_spec), []
         with progress_bar(self.progress, f"Reading {split}", len(images), unit="image") as bar:
             for number, (image, view) in enumerate(zip(images, views, strict=True)):
                 reach, stem = radius_in_view(radius, image, view), folder / f"{split}-{number}"
-                pieces += store_image(image, view, self.dataset.classes, reach, stem)
+                regions += cache_image(image, view, self.dataset.classes, reach, stem)
                 bar.update()
-        return pieces
+        return regions
 
-    def _views(self, images: Sequence[LabelledImage], sight: Sight) -> list[View]:
-        return [View(image.scene, sight, self.recipe.bands) for image in images]
+    def _views(self, images: Sequence[LabelledImage], input_spec: InputSpec) -> list[View]:
+        return [View(image.scene, input_spec, self.recipe.bands) for image in images]
 
     def _network(self, bands: Sequence[str], sample: torch.Tensor) -> OnKLNet:
         with torch.random.fork_rng(devices=[]):
@@ -179,14 +186,14 @@ class _Run:
             load_weights(network, self.origin, self.recipe.backbone, sample)
         return network
 
-    def _card(self, network: OnKLNet, sight: Sight, samples: list[torch.Tensor]) -> Card:
-        parameters, gmacs = size_of(network.counter())
+    def _card(self, network: OnKLNet, input_spec: InputSpec, samples: list[torch.Tensor]) -> Card:
+        parameters, gmacs = size_of(network.inference_net())
         return Card(
             classes=self.dataset.classes,
-            bands=sight.bands,
+            bands=input_spec.bands,
             stretch=tuple(levels_of_crops(torch.cat(samples).numpy())),
-            gsd=sight.gsd,
-            scale=sight.scale,
+            gsd=input_spec.gsd,
+            scale=input_spec.scale,
             thresholds=tuple(lowest_thresholds(self.recipe, len(self.dataset.classes))),
             margin=self.plan.margin,
             architecture=network.architecture,

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from rscount.lengths import parse_seconds
+from rscount.support.units import parse_seconds
 from rscount.training.recipe import Recipe
 
 FAST_EPOCHS = 200

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rscount.datasets.classes import class_key
 from rscount.imagery.bands import GREY
-from rscount.model import Model
+from rscount.model.file import Model
 from rscount.network.onkl import OnKLNet
 from rscount.network.weights import load_network
+from rscount.support.class_names import class_key
 
 _FIRST_KERNEL = "shared.layers.0.conv.weight"
 

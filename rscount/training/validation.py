@@ -6,18 +6,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from rscount.counting.engine import Engine, Job
-from rscount.counting.torch_runtime import TorchRuntime
-from rscount.metrics import FLOOR, Trial, balanced_thresholds, tally
-from rscount.model import Card
-from rscount.network.onkl import Counter
+from rscount.counting.runtimes.pytorch import TorchRuntime
+from rscount.model.card import Card
+from rscount.network.onkl import InferenceNet
+from rscount.scoring.images import fill_image_results
+from rscount.scoring.metrics import FLOOR, ImageResult, balanced_thresholds, tally
+from rscount.training.data.cache import CachedRegion
 from rscount.training.recipe import Recipe
-from rscount.training.store import Piece
-from rscount.trials import fill_trials
 
 
-def choose_thresholds(trials: Sequence[Trial], recipe: Recipe, classes: int) -> tuple[float, ...]:
+def choose_thresholds(
+    image_results: Sequence[ImageResult], recipe: Recipe, classes: int
+) -> tuple[float, ...]:
     if recipe.threshold == "balanced":
-        return balanced_thresholds(trials, classes)
+        return balanced_thresholds(image_results, classes)
     return (recipe.threshold,) * classes
 
 
@@ -27,18 +29,21 @@ def lowest_thresholds(recipe: Recipe, classes: int) -> list[float]:
 
 
 def validate(
-    counter: Counter, card: Card, pieces: Sequence[Piece], recipe: Recipe
+    net: InferenceNet, card: Card, regions: Sequence[CachedRegion], recipe: Recipe
 ) -> dict[str, float]:
-    trials = [
-        Trial(
-            [], piece.points[:, :2].astype(float), piece.points[:, 2].astype(np.intp), piece.radius
+    image_results = [
+        ImageResult(
+            [],
+            cached.points[:, :2].astype(float),
+            cached.points[:, 2].astype(np.intp),
+            cached.radius,
         )
-        for piece in pieces
+        for cached in regions
     ]
     classes = len(card.classes)
-    engine = Engine(TorchRuntime(counter), card, lowest_thresholds(recipe, classes))
-    fill_trials(engine, [Job(piece, piece.region) for piece in pieces], trials)
-    return tally(trials, choose_thresholds(trials, recipe, classes)).scores()
+    engine = Engine(TorchRuntime(net), card, lowest_thresholds(recipe, classes))
+    fill_image_results(engine, [Job(cached, cached.region) for cached in regions], image_results)
+    return tally(image_results, choose_thresholds(image_results, recipe, classes)).scores()
 
 
 def is_worth_keeping(

@@ -11,7 +11,8 @@ from shapely.geometry.base import BaseGeometry
 from rscount.datasets.folder import Folder, split_named
 from rscount.datasets.formats.documents import json_keys, parsing, read_json
 from rscount.datasets.formats.drawing import Drawing, mask_from_runs, mask_outline
-from rscount.datasets.types import UNNAMED, Reading
+from rscount.datasets.types import Reading
+from rscount.support.class_names import UNNAMED
 
 
 class _Image(msgspec.Struct):

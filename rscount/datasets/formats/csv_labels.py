@@ -6,13 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
-from rscount.datasets.folder import Folder, read_head, split_named
-from rscount.datasets.gis import are_predictions, lands_on, place
-from rscount.datasets.table import BOX, DEGREES, MAP_UNITS, PIXELS, WKT, has_positions, read_rows
-from rscount.datasets.types import Objects, OtherImageryError, Reading
+from rscount.datasets.folder import Folder, split_named
+from rscount.datasets.gis import assign_to_images, lands_on
+from rscount.datasets.types import OtherImageryError, Reading
 from rscount.errors import LabelError
 from rscount.imagery.georeference import LON_LAT
-from rscount.layers import check_label_file
+from rscount.vector.csv_positions import (
+    BOX,
+    DEGREES,
+    MAP_UNITS,
+    PIXELS,
+    WKT,
+    has_positions,
+    read_rows,
+)
+from rscount.vector.layers import check_label_file
+from rscount.vector.objects import Objects, are_predictions
+from rscount.vector.text_files import read_head
 
 ENDINGS = {".csv", ".tsv"}
 
@@ -81,7 +91,7 @@ def _read_table(file: Path, reading: Reading) -> _Table:
             reading.dropped["without a geometry"] += int(np.isnan(rows.objects.xy).any(1).sum())
         parts.append(rows.objects)
         total += rows.objects.total
-    if are_predictions(rows.sheet.header):
+    if are_predictions(rows.csv_table.header):
         reading.predictions.append(file)
     objects = Objects.joined(parts)
     return _Table(file, rows.position, objects, rows_by_image if names_images else None)
@@ -121,7 +131,7 @@ def _add(
         systems = [crs for crs in systems if lands_on(scene, objects.xy[:1], crs).all()]
     for crs in systems:
         trial = Reading("", {}, ())
-        place(trial, folder, images, objects, crs)
+        assign_to_images(trial, folder, images, objects, crs)
         landed = objects.total - trial.dropped.total()
         beats_pixels = landed > in_frame or (
             landed == in_frame > 0 and scene.georeference.kind != "none"

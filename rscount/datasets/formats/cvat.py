@@ -18,8 +18,9 @@ from rscount.datasets.formats.drawing import (
     polygon,
     turned,
 )
-from rscount.datasets.types import UNNAMED, Reading
+from rscount.datasets.types import Reading
 from rscount.imagery.pixels import Floats
+from rscount.support.class_names import UNNAMED
 
 
 def detect(folder: Folder) -> list[list[Path]]:

@@ -10,9 +10,10 @@ from xml.etree import ElementTree
 import msgspec
 from shapely.errors import ShapelyError
 
-from rscount.datasets.folder import Folder, read_head, read_text
+from rscount.datasets.folder import Folder
 from rscount.errors import LabelError, reason
-from rscount.layers import check_label_file
+from rscount.vector.layers import check_label_file
+from rscount.vector.text_files import read_head, read_text
 
 Content = TypeVar("Content")
 _Members = dict[str, msgspec.Raw]

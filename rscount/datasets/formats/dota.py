@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from rscount.datasets.classes import class_key
-from rscount.datasets.folder import Folder, read_head, read_text
+from rscount.datasets.folder import Folder
 from rscount.datasets.formats.numbers import text_files
-from rscount.datasets.types import Objects, Reading
+from rscount.datasets.types import Reading
 from rscount.errors import LabelError
+from rscount.support.class_names import class_key
+from rscount.vector.objects import Objects
+from rscount.vector.text_files import read_head, read_text
 
 _HEADER = re.compile(r"(imagesource|gsd):", re.IGNORECASE)
 _OBJECT = re.compile(r"(?:-?[\d.]+\s+){8}[^\d\s.-]")

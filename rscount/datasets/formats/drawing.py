@@ -12,11 +12,12 @@ from shapely import affinity
 from shapely.geometry.base import BaseGeometry
 
 from rscount.datasets.folder import Folder
-from rscount.datasets.types import Objects, Reading
+from rscount.datasets.types import Reading
 from rscount.errors import LabelError
 from rscount.imagery.pixels import Floats, Mask, Rect
 from rscount.imagery.scene import Scene
 from rscount.imagery.shapes import areas_of, outline_of
+from rscount.vector.objects import Objects
 
 _SAME_PROPORTIONS = 0.02
 """Resizing rounds each side to whole pixels."""

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from rscount.datasets.folder import Folder
 from rscount.datasets.formats.documents import is_geojson
-from rscount.datasets.gis import are_predictions, is_blank, layer_objects, place
+from rscount.datasets.gis import assign_to_images
 from rscount.datasets.types import Reading
-from rscount.layers import LAYER_ENDINGS, read_layer
-from rscount.survey.design import is_review
+from rscount.survey.review_file.design import is_review
+from rscount.vector.layers import LAYER_ENDINGS, read_layer
+from rscount.vector.objects import are_predictions, is_blank, layer_objects
 
 
 def detect(folder: Folder) -> list[list[Path]]:
@@ -26,17 +27,17 @@ def read(folder: Folder, files: list[Path]) -> Reading:
     reading = Reading(layout, {}, files, may_be_partial=True, in_map_coordinates=True)
     if not pairs:
         source = folder.labels if folder.named_file and folder.labels else str(files[0])
-        _place_layer(source, files[0], folder.images, reading, folder)
+        _assign_layer(source, files[0], folder.images, reading, folder)
         return reading
     reading.files, reading.others_are_empty = list(pairs.values()), True
     for image, file in pairs.items():
-        _place_layer(str(file), file, [image], reading, folder)
+        _assign_layer(str(file), file, [image], reading, folder)
     for file in folder.strays(files, pairs.values()):
         reading.miss(file.stem, 0)
     return reading
 
 
-def _place_layer(
+def _assign_layer(
     source: str, file: Path, images: list[Path], reading: Reading, folder: Folder
 ) -> None:
     layer = read_layer(source)
@@ -45,4 +46,4 @@ def _place_layer(
     if are_predictions(layer.table.column_names):
         reading.predictions.append(file)
     reading.dropped["without a geometry"] += int(is_blank(layer.geometries).sum())
-    place(reading, folder, images, layer_objects(layer), layer.crs)
+    assign_to_images(reading, folder, images, layer_objects(layer), layer.crs)

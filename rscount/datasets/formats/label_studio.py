@@ -20,9 +20,10 @@ from rscount.datasets.formats.drawing import (
     polygon,
     turned,
 )
-from rscount.datasets.types import UNNAMED, Reading
+from rscount.datasets.types import Reading
 from rscount.imagery.files import is_raster
 from rscount.imagery.pixels import Mask
+from rscount.support.class_names import UNNAMED
 
 _SIGNS = ({"data", "annotations"}, {"data", "completions"}, {"task", "result"}, {"annotation_id"})
 """The keys of a task, of an old one, of an annotation in cloud storage, and of JSON-MIN."""

@@ -13,7 +13,8 @@ from shapely.geometry.base import BaseGeometry
 from rscount.datasets.folder import Folder
 from rscount.datasets.formats.documents import json_keys, parsing, read_json
 from rscount.datasets.formats.drawing import Drawing, ellipse, line, mask_outline, polygon
-from rscount.datasets.types import UNNAMED, Reading
+from rscount.datasets.types import Reading
+from rscount.support.class_names import UNNAMED
 
 
 class _Shape(msgspec.Struct):
@@ -81,8 +82,8 @@ def _outline(shape: _Shape) -> BaseGeometry:
             return mask_outline(mask, int(left), int(top))
         case "rectangle" | "mask", [(left, top), (right, bottom)]:
             return shapely.box(left, top, right, bottom)
-        case "circle", [centre, on_rim]:
-            radius = math.dist(centre, on_rim)
+        case "circle", [centre, on_circle]:
+            radius = math.dist(centre, on_circle)
             return ellipse(*centre, radius, radius)
         case "line" | "linestrip", _:
             return line(shape.points)

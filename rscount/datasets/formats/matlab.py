@@ -8,9 +8,11 @@ import numpy as np
 
 from rscount.datasets.folder import Folder
 from rscount.datasets.formats.dota import rsoc_lists
-from rscount.datasets.types import UNNAMED, Objects, Reading
+from rscount.datasets.types import Reading
 from rscount.errors import LabelError, reason
-from rscount.layers import check_label_file
+from rscount.support.class_names import UNNAMED
+from rscount.vector.layers import check_label_file
+from rscount.vector.objects import Objects
 
 _KEYS = ("center", "image_info", "annPoints")
 

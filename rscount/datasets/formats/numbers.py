@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from rscount.datasets.folder import Folder, read_head, read_text
+from rscount.datasets.folder import Folder
 from rscount.errors import LabelError
+from rscount.vector.text_files import read_head, read_text
 
 
 def text_files(folder: Folder, is_format: Callable[[str], bool]) -> list[Path]:

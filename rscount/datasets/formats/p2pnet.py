@@ -3,10 +3,12 @@
 import re
 from pathlib import Path, PureWindowsPath
 
-from rscount.datasets.folder import Folder, read_head, read_text, split_named
+from rscount.datasets.folder import Folder, split_named
 from rscount.datasets.formats.numbers import number_lines
-from rscount.datasets.types import Objects, Reading
+from rscount.datasets.types import Reading
 from rscount.errors import LabelError
+from rscount.vector.objects import Objects
+from rscount.vector.text_files import read_head, read_text
 
 # The image's ending tells the two paths apart, since either may hold spaces.
 _PAIR = re.compile(r"(.+?\.(?:jpe?g|png|tiff?|bmp))[ \t]+(.+)", re.IGNORECASE)

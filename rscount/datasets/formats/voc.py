@@ -7,7 +7,8 @@ import shapely
 from rscount.datasets.folder import Folder
 from rscount.datasets.formats.documents import parsing, read_xml, xml_files
 from rscount.datasets.formats.drawing import Drawing
-from rscount.datasets.types import UNNAMED, Reading
+from rscount.datasets.types import Reading
+from rscount.support.class_names import UNNAMED
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 

@@ -7,14 +7,16 @@ import numpy as np
 import shapely
 
 from rscount import limits
-from rscount.datasets.folder import Folder, read_head, read_text
+from rscount.datasets.folder import Folder
 from rscount.datasets.formats import dota, p2pnet
 from rscount.datasets.formats.drawing import Drawing
 from rscount.datasets.formats.numbers import number_lines, text_files
 from rscount.datasets.named_splits import yaml_settings
-from rscount.datasets.types import UNNAMED, Reading
+from rscount.datasets.types import Reading
 from rscount.errors import LabelError
 from rscount.imagery.pixels import Floats
+from rscount.support.class_names import UNNAMED
+from rscount.vector.text_files import read_head, read_text
 
 _FORM = "class x y width height, or class and a polygon's x y pairs"
 _ROW = re.compile(r"\d[\d.]*([ \t]+[-+\d.e]+){4}")

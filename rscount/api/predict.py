@@ -1,0 +1,143 @@
+"""`rscount.predict`: count the objects in scenes."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import rscount
+from rscount.api.outputs import Outputs
+from rscount.api.prediction import Prediction
+from rscount.counting.engine import Engine, Job, thresholds_for
+from rscount.counting.mosaic import Mosaic, Overlap
+from rscount.counting.results import tally_scenes
+from rscount.counting.resuming import NoGroundError, ResumableSpool, scene_versions
+from rscount.counting.runtimes.runners import Runner, choose_runner
+from rscount.counting.scaling import view_scenes
+from rscount.counting.spool import Spool
+from rscount.counting.tiler import DEFAULT_TILE_SIZE
+from rscount.errors import SettingError, reason
+from rscount.imagery.files import PathLike, gdal_settings
+from rscount.imagery.fingerprint import fingerprint
+from rscount.imagery.gathering import gather_scenes
+from rscount.imagery.view import View
+from rscount.model.file import Model, load_model
+from rscount.support.machine import available_cores, return_freed_memory
+from rscount.support.progress import progress_bar
+from rscount.vector.aoi import Aoi, Area, read_area
+
+log = logging.getLogger(__name__)
+
+_MANY_POINTS = 300_000
+_SPOOL = "blocks.sqlite"
+
+
+def predict(
+    scenes: PathLike | Iterable[PathLike],
+    output: PathLike | None = None,
+    *,
+    model: Model | PathLike | None = None,
+    threshold: float | None = None,
+    tile_size: int = DEFAULT_TILE_SIZE,
+    bands: Sequence[int] | None = None,
+    gsd: float | None = None,
+    scale: float | None = None,
+    aoi: Aoi | None = None,
+    overlap: Overlap | None = None,
+    zones: PathLike | None = None,
+    zones_out: PathLike | None = None,
+    density: PathLike | None = None,
+    report: PathLike | None = None,
+    device: str = "cpu",
+    threads: int | None = None,
+    scheduler: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> Prediction:
+    """Count the objects in rasters, folders of them or URLs, and write the points to `output`.
+
+    The options are those of `rscount predict`; an `output` of "-" is GeoJSON on stdout.
+    """
+    started = time.perf_counter()
+    outputs = Outputs(output, zones, zones_out, density, report, overwrite=overwrite, resume=resume)
+    if resume and outputs.points is None:
+        raise SettingError("--resume needs the output file of the run that stopped: add -o.")
+    loaded, threads = load_model(model), threads or available_cores()
+    engine = Engine(None, loaded.card, thresholds_for(loaded.card, threshold), threads, tile_size)
+
+    with gdal_settings(threads):
+        opened, left_out = gather_scenes(scenes, gsd)
+        views = view_scenes(opened, loaded, bands, scale)
+        mosaic = Mosaic(views, overlap)
+        area = None if aoi is None else read_area(aoi, [v.scene.georeference for v in views])
+        inputs = [file for view in views for file in view.scene.files]
+        outputs.check(views, [*inputs, loaded.path, area.file if area else None], area, overlap)
+        runner = choose_runner(engine, loaded, device, scheduler)
+        run = fingerprint(
+            rscount.__version__,  # Another release may lay its blocks out differently.
+            (bands and tuple(bands), scale),
+            (loaded.digest, engine.thresholds, tile_size, gsd, area and (area.shape.wkb, area.crs)),
+        )
+        # Only a run with an output can be resumed, and a URL's version costs a request.
+        versions = scene_versions(views) if outputs.points else [""] * len(views)
+        workspace = outputs.workspace
+        with workspace.open(resume=resume):
+            try:
+                with ResumableSpool(workspace.folder / _SPOOL, run, views, versions) as spool:
+                    _count_blocks(engine, runner, views, area, spool, progress)
+                    if not spool.has_ground:
+                        raise _no_ground(views, area)
+                    table, counts = tally_scenes(mosaic, spool, loaded)
+                    ground = mosaic.ground(spool, area) if outputs.need_ground else None
+                if table.count > _MANY_POINTS and scheduler is None:
+                    del runner
+                    _free_the_network()
+                result = Prediction(counts, loaded, outputs.points, 0, table, left_out=left_out)
+                result = outputs.write(result, views, ground)
+            except sqlite3.Error as error:
+                raise workspace.cannot_write(reason(error)) from error
+    outputs.stream(result)
+    return replace(result, seconds=time.perf_counter() - started)
+
+
+def _no_ground(views: list[View], area: Area | None) -> NoGroundError:
+    where = views[0].scene.name if len(views) == 1 else f"the {len(views):,} scenes"
+    if area is not None:
+        where += " inside --aoi"
+    return NoGroundError(
+        f"There is no ground to count: every pixel of {where} is nodata, masked or blank. Look at "
+        "it in QGIS, and check its nodata value and its alpha or mask band."
+    )
+
+
+def _free_the_network() -> None:
+    """The spatial index of many points needs its memory."""
+    from rscount.counting.runtimes.openvino_cpu import cpu_runtime
+
+    cpu_runtime.cache_clear()
+    return_freed_memory()
+
+
+def _count_blocks(
+    engine: Engine, run: Runner, views: list[View], area: Area | None, spool: Spool, progress: bool
+) -> None:
+    regions = (area.in_pixels(view.scene.georeference) if area else None for view in views)
+    jobs = [
+        Job(view, view.shape_from_scene(region), spool.done(index))
+        for index, (view, region) in enumerate(zip(views, regions, strict=True))
+    ]
+    if done := sum(len(job.done) for job in jobs):
+        log.info("Resuming after %d finished blocks.", done)
+    for view in views:
+        log.debug(
+            "%s: bands %s, counted at %d × %d px.", view.scene.name, view.bands, *view.extent[2:]
+        )
+    total = sum(b.own.width * b.own.height for job in jobs for b in engine.blocks(job))
+    with progress_bar(progress, "Counting", total, unit="px", unit_scale=True) as bar:
+        for index, result in run(jobs):
+            own = result.own
+            centre = (own.left + own.right) / 2, (own.top + own.bottom) / 2
+            spool.add(index, result, views[index].ground_area(result.ground_pixels, centre))
+            bar.update(own.width * own.height)

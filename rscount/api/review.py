@@ -1,0 +1,139 @@
+"""`rscount.review`: draw plots for a person to check, or to label."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rscount import limits
+from rscount.errors import OutputError, SceneError, SettingError
+from rscount.imagery.files import PathLike
+from rscount.imagery.ground import Ground
+from rscount.publishing.workspace import Workspace
+from rscount.support.class_names import UNNAMED
+from rscount.support.units import Length
+from rscount.survey.drawing import draw_plots
+from rscount.survey.frame import choose_side, smallest_side
+from rscount.survey.review_file.reading import ReviewFile
+from rscount.survey.review_file.writing import write_review
+from rscount.survey.surveyed import points_on_ground, surveyed_ground
+from rscount.vector.aoi import Aoi
+from rscount.vector.layers import split_layer_name
+from rscount.vector.point_reading import read_points
+from rscount.vector.point_table import PointTable
+
+
+@dataclass(frozen=True)
+class Review:
+    output: Path
+    plots: int
+    added: int
+    points: int
+    """Predicted points in the plots that were added."""
+    plot_size: str
+    all_plots: int
+    """How many the surveyed ground was cut into."""
+    images: int
+    """How many images with no georeference the file shows side by side; 0 for a scene."""
+    notes: tuple[str, ...]
+    """What had to be assumed in reading the points."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"output": str(self.output), "notes": list(self.notes)}
+
+
+def review(
+    scenes: PathLike | Iterable[PathLike],
+    points: PathLike | None = None,
+    output: PathLike = "review.gpkg",
+    *,
+    plots: int = 30,
+    extend: bool = False,
+    seed: int = 0,
+    plot_size: str | None = None,
+    aoi: Aoi | None = None,
+    gsd: float | None = None,
+    overwrite: bool = False,
+) -> Review:
+    """Draw plots at random, and write them with their points for a person to check.
+
+    Args:
+        scenes: The rasters, folders or URLs that were counted.
+        points: The counted points. Without them the plots are empty, to be labelled.
+        output: The review, a GeoPackage.
+        plots: How many to draw.
+        extend: Add that many to the review in `output`, keeping its edits.
+        seed: Picks the plots.
+        plot_size: A plot's side, such as "80m" or "200px". By default it holds about 30 objects.
+        aoi: The part that was counted.
+        gsd: The pixel size in metres of imagery with no georeference.
+        overwrite: Replace `output`, unless it is a review with any edit.
+    """
+    path = Path(output)
+    if path.suffix.lower() != ".gpkg":
+        raise OutputError(f"A review is a GeoPackage. End {path} in .gpkg.")
+    if not 0 < plots <= limits.PLOTS:
+        raise SettingError(f"The number of plots must be between 1 and {limits.PLOTS:,}.")
+    if extend and path.with_name(path.name + "-wal").exists():
+        raise OutputError(f"{path} is open. Save its edits and remove its layers from QGIS first.")
+    earlier = ReviewFile.read(path) if extend else None
+    workspace = Workspace(path, overwrite=overwrite or extend, keeps_edits=extend)
+    table = PointTable([UNNAMED], [""], None) if points is None else read_points(points)
+    ground, files = surveyed_ground(scenes, aoi, gsd, table.record)
+    workspace.check([*files, None if points is None else split_layer_name(points)[0]])
+    grounds = _separate_grounds(ground)
+    table = points_on_ground(table, ground, points)
+
+    if earlier:
+        side, seed = earlier.design.side, earlier.design.seed
+    else:
+        side = choose_side(grounds, table) if plot_size is None else _side(plot_size, grounds)
+    design, images = draw_plots(grounds, table, side, seed, plots, earlier)
+    with workspace.open():
+        write = partial(write_review, output=path, design=design, images=images, earlier=earlier)
+        workspace.publish(write)
+
+    size = ground.raster.pixel_size
+    length = Length(side * float(np.mean(size)), "m") if size else Length(side, "px")
+    added = design.draws[len(earlier.design.draws) if earlier else 0 :]
+    return Review(
+        output=path,
+        plots=len(design.draws),
+        added=len(added),
+        points=sum(sum(draw.predicted) for draw in added),
+        plot_size=str(length),
+        all_plots=design.plots,
+        images=len(design.images),
+        notes=table.notes,
+    )
+
+
+def _separate_grounds(ground: Ground) -> list[Ground]:
+    """The one on the map, or one for each image where nothing puts them side by side."""
+    if ground.is_repeated:
+        raise SceneError(
+            "The points were counted with --overlap keep, so some ground is in them twice. Review "
+            "one scene at a time."
+        )
+    if not ground.is_stacked:
+        return [ground]
+    grounds = ground.each_scene()
+    if placed := [own for own in grounds if own.raster.kind != "none"]:
+        raise SceneError(
+            f"{placed[0].parts[0].view.scene.name} has a world file, and other images have none. "
+            "Review them separately."
+        )
+    return grounds
+
+
+def _side(plot_size: str, grounds: Sequence[Ground]) -> float:
+    length, size = Length.parse(plot_size), grounds[0].raster.pixel_size
+    if length.unit == "m" and size is None:
+        raise SettingError("The scene has no pixel size. Pass --gsd, or --plot-size in px.")
+    side = length.amount / (float(np.mean(size)) if size and length.unit == "m" else 1)
+    if side < smallest_side(grounds):
+        raise SettingError(f"Plots here must be {smallest_side(grounds):.0f} px or more a side.")
+    return side

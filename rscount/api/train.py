@@ -1,0 +1,202 @@
+"""`rscount.train`. This module imports no torch, so that it can say how to get it."""
+
+import logging
+import os
+import time as clock
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rscount.api.outputs import check_page_name
+from rscount.datasets.classes import count_classes, rename_classes
+from rscount.datasets.formats import reviews
+from rscount.datasets.loading import Data, DataOptions, Labelled, load_dataset
+from rscount.datasets.types import Dataset
+from rscount.errors import LabelError, SettingError
+from rscount.imagery.files import PathLike, gdal_settings
+from rscount.model.file import DEFAULT_FILE, Model, load_model, starting_model
+from rscount.publishing.workspace import claim, write_whole
+from rscount.reports.training import write_training_report
+from rscount.support.class_names import UNNAMED, list_names
+from rscount.support.extras import require_extra
+from rscount.support.wording import describe_files
+from rscount.training.recipe import Recipe, make_recipe
+from rscount.vector.aoi import Aoi
+
+log = logging.getLogger(__name__)
+
+_POOR_F = 0.5
+
+
+@dataclass(frozen=True)
+class Training:
+    model: Model
+    path: Path
+    seconds: float
+    layout: str
+    label_files: list[str] = field(repr=False)
+    dropped: dict[str, int]
+    """Labels that were not used, by reason."""
+    notes: list[str]
+    """What was assumed or left out."""
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The int8 model's scores on the validation split."""
+        return self.model.card.metrics
+
+    def to_dict(self) -> dict[str, Any]:
+        card = self.model.card
+        return {
+            "model": str(self.path),
+            "classes": list(card.classes),
+            "bands": list(card.bands),
+            "gsd": card.gsd,
+            "thresholds": list(card.thresholds),
+            "steps": card.training["steps"],
+            "metrics": card.metrics,
+            "seconds": round(self.seconds, 1),
+            "layout": self.layout,
+            "label_files": self.label_files,
+            "dropped": self.dropped,
+            "notes": self.notes,
+        }
+
+
+def train(
+    data: Data,
+    output: PathLike = DEFAULT_FILE,
+    *,
+    labels: PathLike | None = None,
+    aoi: Aoi | None = None,
+    labelled: Labelled | None = None,
+    gsd: float | None = None,
+    config: PathLike | None = None,
+    report: PathLike | None = None,
+    device: str = "auto",
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = False,
+    **settings: Any,
+) -> Training:
+    """Train a counter on labelled imagery, and write it to `output`.
+
+    `settings` are those of a recipe, such as `preset`, `classes`, `bands`, `time` or `steps`;
+    `start` is `--from`. They take precedence over the TOML file `config`.
+
+    `labelled` is "all" if imagery with no labels has no objects, or "inferred" to use only the
+    images and ground that the labels span. Left out, the layout decides, and the notes say how.
+    """
+    started, path = clock.perf_counter(), Path(output)
+    require_extra("train", "Training")
+    recipe, start = _recipe_and_start(config, settings)
+    page = None if report is None else Path(report)
+    if page is not None:
+        check_page_name(page)
+    workspace, _ = outputs = claim([path, page], overwrite=overwrite)
+    with gdal_settings():
+        dataset = load_dataset(data, DataOptions(labels, aoi, recipe.classes, gsd, labelled))
+        if start and recipe.start:
+            dataset = _in_classes_of(start, dataset)
+        for each in outputs:
+            each.check(
+                [*dataset.files, config, recipe.pretrained_file, start.path if start else None]
+            )
+        _refuse_unusable(dataset)
+        dataset = _with_trainable_classes(dataset, are_chosen=bool(recipe.classes))
+        _announce(dataset)
+
+        from rscount.network.devices import choose_device
+        from rscount.training.checkpoint import refuse_to_discard_long_run
+        from rscount.training.run import train_model
+
+        processor = choose_device(device)
+        with workspace.open(resume=resume, guard=refuse_to_discard_long_run):
+            archive, fit = train_model(
+                dataset, recipe, start, workspace, processor, progress=progress
+            )
+            model = Model.from_bytes(archive, str(path), path)
+
+            def write_model_and_report(staged: Path) -> None:
+                """If either fails, neither appears, and --resume makes both."""
+                staged.write_bytes(archive)
+                if page is not None:
+                    write = partial(
+                        write_training_report,
+                        model=model,
+                        views=fit.views,
+                        image_results=fit.image_results,
+                    )
+                    write_whole(page, write, overwrite=overwrite)
+
+            workspace.publish(write_model_and_report)
+    if model.card.metrics["f1"] < _POOR_F:
+        log.warning(
+            "The model matches few validation labels. Train for longer, give --object-size for "
+            "large objects, and see with `rscount info --samples` that every object is labelled."
+        )
+    if dataset.layout == reviews.LAYOUT:
+        log.info("This model has seen the review's plots. To estimate with it, draw a new review.")
+    return Training(model, path, clock.perf_counter() - started, **dataset.provenance())
+
+
+def _recipe_and_start(
+    config: PathLike | None, settings: dict[str, Any]
+) -> tuple[Recipe, Model | None]:
+    if settings.get("start") is not None:
+        settings = settings | {"start": os.fspath(settings["start"])}
+    recipe = make_recipe(config, **settings)
+    if recipe.start is None:
+        return recipe, starting_model() if recipe.backbone == "fast" and recipe.pretrained else None
+    start = load_model(recipe.start)
+    layers = start.card.architecture
+    preset = "fast" if layers.heads == "peaks" else "paper"
+    mode = "teacher-only" if layers.counter == "teacher" else "online"
+    recipe = make_recipe(config, {"preset": preset, "mode": mode}, **settings)
+    if recipe.preset != preset:
+        raise SettingError(f"{start.name} is a model of the {preset} preset. Leave out --preset.")
+    return recipe, start
+
+
+def _in_classes_of(start: Model, dataset: Dataset) -> Dataset:
+    """Labels with no class, for a model of one class, are of that class."""
+    if dataset.classes != (UNNAMED,) or len(start.card.classes) > 1:
+        return dataset
+    images = [rename_classes(image, {UNNAMED: start.card.classes[0]}) for image in dataset.images]
+    return replace(dataset, images=images, classes=start.card.classes)
+
+
+def _refuse_unusable(dataset: Dataset) -> None:
+    for split in ("train", "val"):
+        if not any(image.objects.total for image in dataset.split(split)):
+            raise LabelError(
+                f"The {split} split holds no objects. Label more, in several places or images."
+            )
+
+
+def _with_trainable_classes(dataset: Dataset, *, are_chosen: bool) -> Dataset:
+    """A model must not claim a class that it never saw."""
+    trained = count_classes(dataset.split("train"))
+    unseen = list_names([name for name in dataset.classes if not trained[name]])
+    if not unseen:
+        return dataset
+    if are_chosen:
+        raise LabelError(
+            f"The train split holds no {unseen}. Label some there, or leave it out of --class."
+        )
+    images = [rename_classes(image, {name: name for name in trained}) for image in dataset.images]
+    classes = tuple(name for name in dataset.classes if trained[name])
+    note = f"The model will not count {unseen}, since the train split holds none."
+    return replace(dataset, images=images, classes=classes, notes=[*dataset.notes, note])
+
+
+def _announce(dataset: Dataset) -> None:
+    splits = ", ".join(
+        f"{split} {counts['objects']:,} in {counts['images']:,} images"
+        for split, counts in dataset.counts().items()
+    )
+    log.info("%s, counting %s: %s.", dataset.layout, ", ".join(dataset.classes), splits)
+    log.info("Labels: %s.", describe_files(dataset.label_files))
+    for warning in dataset.warnings():
+        log.warning("%s", warning)

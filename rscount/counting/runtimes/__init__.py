@@ -1,0 +1,1 @@
+"""What runs the network: OpenVINO, torch, or the workers of a Dask cluster."""

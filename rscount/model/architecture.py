@@ -1,0 +1,61 @@
+"""The layer specification that a model card stores, readable without torch.
+
+A layer is a word such as `conv32`, `conv32/2` (stride 2) or `pool`. Cards spell out every layer,
+so a model file still builds after the presets change.
+"""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+GRID = 4
+"""Pixels a side of one cell of the score and offset maps."""
+
+_LAYER = re.compile(r"(conv|stem|basic|bottleneck)([1-9]\d{0,3})(/2)?|(pool|widepool)")
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    kind: str
+    channels: int
+    stride: int
+
+    @classmethod
+    def parse(cls, word: str) -> "LayerSpec":
+        match = _LAYER.fullmatch(word)
+        if match is None:
+            raise ValueError(f"unknown layer {word!r}")
+        kind, channels, halves, pool = match.groups()
+        return cls(pool, 0, 2) if pool else cls(kind, int(channels), 2 if halves else 1)
+
+
+def stride_of(words: tuple[str, ...]) -> int:
+    return math.prod(LayerSpec.parse(word).stride for word in words)
+
+
+@dataclass(frozen=True)
+class Branch:
+    """The teacher or the student: feature groups, shallowest first, then a neck and heads."""
+
+    groups: tuple[tuple[str, ...], ...]
+    neck: int
+    """Channels of the 1×1 convolutions after the groups; 0 for none."""
+    head: tuple[int, ...]
+    """Channels of the hidden 3×3 convolutions of a head."""
+
+
+@dataclass(frozen=True)
+class Architecture:
+    shared: tuple[str, ...]
+    teacher: Branch
+    student: Branch
+    heads: Literal["peaks", "proposals"]
+    """`peaks`: a top-down path and one score map a class. `proposals`: P2PNet's two heads."""
+    counter: Literal["student", "teacher"] = "student"
+    """The branch that is exported and counts."""
+
+    @property
+    def stride(self) -> int:
+        """Windows that start on multiples of this give the same maps where they overlap."""
+        return stride_of(sum(self.student.groups, self.shared))

@@ -1,0 +1,47 @@
+"""The card of a model: what it counts, in what imagery, and how it was made."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rscount import limits
+from rscount.model.architecture import Architecture
+
+
+@dataclass(frozen=True)
+class Card:
+    classes: tuple[str, ...]
+    bands: tuple[str, ...]
+    stretch: tuple[tuple[float, float], ...]
+    """Each band's dark and bright level in training, which deeper imagery is matched to."""
+    gsd: float | None
+    """Ground metres a pixel, where the training imagery had a pixel size."""
+    scale: float
+    """How the training imagery was resized."""
+    thresholds: tuple[float, ...]
+    margin: int
+    architecture: Architecture
+    parameters: int
+    gmacs: float
+    metrics: dict[str, Any] = field(default_factory=dict)
+    training: dict[str, Any] = field(default_factory=dict)
+    credits: str = ""
+    rim: int = 0
+    """Pixels of black that the network sees past the edges of a scene."""
+    ruler_window: int = 0
+    """The side of the pixels that the float graph's `zoom` is meant for; 0 where it has none."""
+
+    def __post_init__(self) -> None:
+        sound = {
+            "classes": 0 < len(self.classes) == len(self.thresholds) <= limits.CLASSES,
+            "bands": 0 < len(self.bands) == len(self.stretch) <= limits.SCENE_BANDS,
+            "thresholds": all(0 < threshold <= 1 for threshold in self.thresholds),
+            "gsd": self.gsd is None or self.gsd > 0,
+            "scale": 1 / limits.REDUCTION <= self.scale <= 8,
+            "architecture": self.architecture.stride in (4, 8, 16, 32),
+            "margin": 0 <= self.margin <= 256 and self.margin % self.architecture.stride == 0,
+            "rim": self.rim in (0, self.architecture.stride),
+            "ruler_window": self.ruler_window in range(0, 257, self.architecture.stride),
+        }
+        for name, holds in sound.items():
+            if not holds:
+                raise ValueError(f"{name} is out of range")

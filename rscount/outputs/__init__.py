@@ -1,1 +1,0 @@
-"""Writing results, whole or not at all."""

@@ -1,0 +1,1 @@
+"""Matching found points to labels, and the metrics of that."""

@@ -1,0 +1,1 @@
+"""Small things that every package may use. Nothing here knows of imagery."""

@@ -1,0 +1,1 @@
+"""From a trained network to the ONNX graphs of a model file."""

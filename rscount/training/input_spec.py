@@ -1,0 +1,100 @@
+"""Choosing the bands and the pixel size that a new model works at."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rscount import limits
+from rscount.datasets.types import LabelledImage
+from rscount.errors import SettingError
+from rscount.imagery.bands import GREY, RGB, RGB_NIR
+from rscount.imagery.view import SAME_SCALE, InputSpec
+from rscount.support.units import Length
+from rscount.training.object_size import apparent_side, spacings, stated_side
+from rscount.training.recipe import Recipe
+
+OBJECT_PIXELS = 16.0
+"""Larger objects are shrunk to this side, which the small student sees whole."""
+_WORTH_SHRINKING = 1.5
+_CROWDED_PIXELS, _WORTH_ENLARGING = 10.0, 1.25
+"""Closer neighbours share cells of the score map, so they are moved this far apart."""
+_SIDE_OF_SPACING = 1.3
+"""Objects may overlap, but no further."""
+
+
+class Choice(NamedTuple):
+    input_spec: InputSpec
+    side: float | None
+    """Of a typical object, in the model's pixels; None where nothing shows it."""
+    spacing: float | None
+    """Between typical neighbours, likewise."""
+
+
+def choose_input_spec(
+    images: Sequence[LabelledImage], recipe: Recipe, inherited: InputSpec | None = None
+) -> Choice:
+    """What the model will see. `inherited` is the input spec of a model of the same objects."""
+    bands = _choose_bands(images, recipe, inherited)
+    sizes = [image.scene.georeference.pixel_size for image in images]
+    known = np.array([size for size in sizes if size is not None])
+    gsd = float(np.median(known.mean(1))) if len(known) else None
+    apart = spacings(images, gsd)
+    spacing = float(np.median(apart)) if len(apart) else None
+    side = _given_side(recipe, gsd) or stated_side(images, gsd)
+
+    if recipe.backbone != "fast" and recipe.object_size is None and inherited is None:
+        # The paper resizes nothing, so the model has a pixel size only if its imagery shares one.
+        is_uniform = gsd is not None and np.abs(known / gsd - 1).max() <= SAME_SCALE
+        return Choice(InputSpec(bands, gsd if is_uniform else None), side, spacing)
+    kept_gsd = inherited.gsd if inherited and recipe.object_size is None else None
+    if kept_gsd and gsd and gsd <= limits.ENLARGEMENT * kept_gsd:
+        scale = gsd / kept_gsd
+    else:
+        side = side or _seen_side(images, InputSpec(bands, gsd), recipe, spacing)
+        scale = _scale_for(side, float(np.quantile(apart, 0.25)) if len(apart) else None)
+    if len(known):  # The coarsest imagery must stay within reach of the model.
+        scale = min(scale, max(1, limits.ENLARGEMENT * float(np.median(known) / known.max())))
+    input_spec = InputSpec(bands, gsd and float(f"{gsd / scale:.3g}"), scale)
+    return Choice(input_spec, side and side * scale, spacing and spacing * scale)
+
+
+def _choose_bands(
+    images: Sequence[LabelledImage], recipe: Recipe, inherited: InputSpec | None
+) -> tuple[str, ...]:
+    names = {image.scene.bands.names(recipe.bands) for image in images}
+    if recipe.bands is not None:
+        return max(names)
+    if inherited is not None:
+        return inherited.bands
+    return names.pop() if names in ({RGB_NIR}, {GREY}) else RGB
+
+
+def _given_side(recipe: Recipe, gsd: float | None) -> float | None:
+    if recipe.object_size is None:
+        return None
+    length = Length.parse(recipe.object_size)
+    if length.unit == "px":
+        return length.amount
+    if gsd is None:
+        raise SettingError("The imagery has no pixel size. Pass --gsd, or --object-size in px.")
+    return length.amount / gsd
+
+
+def _seen_side(
+    images: Sequence[LabelledImage], native: InputSpec, recipe: Recipe, spacing: float | None
+) -> float | None:
+    sized = [
+        i for i in images if max(i.scene.georeference.pixel_size or (0,)) <= 2 * (native.gsd or 0)
+    ]
+    side = (
+        apparent_side(sized, native, recipe.bands) if any(i.objects.total for i in sized) else None
+    )
+    return min(side, _SIDE_OF_SPACING * spacing) if side and spacing else side
+
+
+def _scale_for(side: float | None, close_spacing: float | None) -> float:
+    least = min(_CROWDED_PIXELS / close_spacing, 2.0) if close_spacing else 0.0
+    if side and side > _WORTH_SHRINKING * OBJECT_PIXELS:
+        return max(OBJECT_PIXELS / side, min(least, 1.0), 2 / limits.REDUCTION)
+    return least if least > _WORTH_ENLARGING else 1.0

@@ -1,0 +1,1 @@
+"""Reading, writing and styling vector layers, and the point table."""

@@ -1,0 +1,136 @@
+"""QGIS styles, as QML."""
+
+import re
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+import numpy as np
+
+from rscount.imagery.pixels import Floats
+from rscount.support.palette import class_colour
+
+MARK = "made by rscount; replaced on its next run unless this line is removed"
+_HEAT = ("255,255,178", "254,204,92", "253,141,60", "240,59,32", "189,0,38")
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+_NAME = "rscount"
+_TABLE = """
+CREATE TABLE IF NOT EXISTS layer_styles (
+    id INTEGER PRIMARY KEY AUTOINCREMENT NOT NULL, f_table_catalog TEXT(256),
+    f_table_schema TEXT(256), f_table_name TEXT(256), f_geometry_column TEXT(256),
+    styleName TEXT(30), styleQML TEXT, styleSLD TEXT, useAsDefault BOOLEAN, description TEXT,
+    owner TEXT(30), ui TEXT(30), update_time DATETIME
+);
+INSERT OR IGNORE INTO gpkg_contents (table_name, data_type, identifier)
+VALUES ('layer_styles', 'attributes', 'layer_styles');
+"""
+
+
+class Style(NamedTuple):
+    kind: str
+    """The kind of layer that it suits."""
+    xml: str
+
+
+def points_style(classes: Sequence[str]) -> Style:
+    """Dots with a dark rim, which read on any imagery. Points with another class are grey."""
+    root = _document("Symbology|Fields|Forms")
+    colours = [*map(class_colour, range(len(classes))), "#c8c8c8"]
+    stroke = {"name": "circle", "size": "2.2", "outline_color": "#000000", "outline_width": "0.25"}
+    symbols = [("marker", "SimpleMarker", {"color": colour, **stroke}) for colour in colours]
+    categories = [{"value": name, "label": name} for name in classes]
+    _renderer(root, "class", [*categories, {"value": "", "label": "other"}], symbols)
+    # A point that is added by hand starts with the first class.
+    literal = classes[0].replace("\\", "\\\\").replace("'", "''")
+    _add(_add(root, "defaults"), "default", field="class", expression=f"'{literal}'")
+    return _finished("points", root)
+
+
+def plots_style() -> Style:
+    root = _document("Symbology|Labeling|Fields|Forms")
+    symbols = [
+        ("fill", "SimpleFill", {"style": "no", "outline_color": colour, "outline_width": "0.7"})
+        for colour in ("#ff4fd8", "#7dff4f")
+    ]
+    states = [{"value": state, "label": state} for state in ("to check", "checked")]
+    _renderer(root, """if("checked", 'checked', 'to check')""", states, symbols)
+    root.set("labelsEnabled", "1")
+    settings = _add(_add(root, "labeling", type="simple"), "settings")
+    look = {"fontSize": "13", "fontWeight": "75", "textColor": "255,255,255,255"}
+    text = _add(settings, "text-style", fieldName="plot", **look)
+    _add(text, "text-buffer", bufferDraw="1", bufferSize="0.8", bufferColor="0,0,0,255")
+    field = _add(_add(root, "fieldConfiguration"), "field", name="checked")
+    _add(_add(_add(field, "editWidget", type="CheckBox"), "config"), "Option", type="Map")
+    fixed = _add(root, "editable")
+    for name in ("plot", "predicted"):
+        _add(fixed, "field", name=name, editable="0")
+    return _finished("plots", root)
+
+
+def zones_style(field: str, values: Floats) -> Style:
+    """Up to five see-through shades, with as many zones in each."""
+    known = values[np.isfinite(values)]
+    edges = np.unique(np.quantile(known, np.linspace(0, 1, 6))) if len(known) else np.zeros(1)
+    ranges = [
+        {"lower": repr(low), "upper": repr(high), "label": f"{low:.4g} to {high:.4g}"}
+        for low, high in zip(edges.tolist(), edges[1:].tolist() or edges.tolist(), strict=False)
+    ]
+    shades = (_HEAT[round(at)] for at in np.linspace(0, len(_HEAT) - 1, len(ranges)))
+    stroke = {"outline_color": "#000000", "outline_width": "0.26"}
+    root = _document("Symbology")
+    symbols = [("fill", "SimpleFill", {"color": f"{shade},140", **stroke}) for shade in shades]
+    _renderer(root, field, ranges, symbols)
+    return _finished("zones", root)
+
+
+def _document(parts: str) -> Element:
+    return Element("qgis", version="3.22.0", styleCategories=parts)
+
+
+def _add(parent: Element, tag: str, **attributes: str) -> Element:
+    return SubElement(parent, tag, {k: _NOT_XML.sub(" ", v) for k, v in attributes.items()})
+
+
+def _renderer(
+    root: Element,
+    field: str,
+    entries: Sequence[dict[str, str]],
+    symbols: Sequence[tuple[str, str, dict[str, str]]],
+) -> None:
+    kind, listing, entry = "categorizedSymbol", "categories", "category"
+    if "lower" in entries[0]:
+        kind, listing, entry = "graduatedSymbol", "ranges", "range"
+    renderer = _add(root, "renderer-v2", type=kind, attr=field)
+    listed, drawn = _add(renderer, listing), _add(renderer, "symbols")
+    for number, (attributes, symbol) in enumerate(zip(entries, symbols, strict=True)):
+        shape, layer_kind, look = symbol
+        _add(listed, entry, symbol=str(number), render="true", **attributes)
+        layers = _add(drawn, "symbol", type=shape, name=str(number), alpha="1")
+        options = _add(_add(layers, "layer", **{"class": layer_kind}), "Option", type="Map")
+        for name, value in look.items():
+            _add(options, "Option", name=name, type="QString", value=value)
+
+
+def _finished(kind: str, root: Element) -> Style:
+    return Style(kind, f"<!-- {kind}, {MARK} -->\n{tostring(root, 'unicode')}\n")
+
+
+def embed_style(geopackage: Path, layer: str, style: Style) -> None:
+    with closing(sqlite3.connect(geopackage)) as db, db:
+        db.executescript(_TABLE)
+        ours = "f_table_name = ? AND styleName = ? AND styleQML LIKE '<!--%'"
+        db.execute(f"DELETE FROM layer_styles WHERE {ours}", (layer, _NAME))
+        db.execute(
+            """
+            INSERT INTO layer_styles (f_table_catalog, f_table_schema, f_table_name,
+                f_geometry_column, styleName, styleQML, useAsDefault)
+            SELECT '', '', table_name, column_name, ?, ?, NOT EXISTS (
+                SELECT 1 FROM layer_styles WHERE f_table_name = table_name AND useAsDefault)
+            FROM gpkg_geometry_columns WHERE table_name = ?
+            """,
+            (_NAME, style.xml, layer),
+        )
