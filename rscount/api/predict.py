@@ -99,7 +99,8 @@ def predict(
             except sqlite3.Error as error:
                 raise workspace.cannot_write(reason(error)) from error
     outputs.stream(result)
-    return replace(result, seconds=time.perf_counter() - started)
+    notes = area.notes if area else ()
+    return replace(result, seconds=time.perf_counter() - started, notes=notes)
 
 
 def _no_ground(views: list[View], area: Area | None) -> NoGroundError:

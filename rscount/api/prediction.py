@@ -26,6 +26,8 @@ class Prediction:
     zones: "ZoneCounts | None" = field(default=None, repr=False)
     left_out: list[LeftOut] = field(default_factory=list)
     """The files that were found with the scenes, but are not imagery or were named twice."""
+    notes: tuple[str, ...] = ()
+    """What was guessed about the area of interest."""
 
     @property
     def count(self) -> int:
@@ -53,6 +55,7 @@ class Prediction:
             "area_km2": self.area_km2,
             "scenes": [asdict(scene) for scene in self.scenes],
             "left_out": [asdict(entry) for entry in self.left_out],
+            "notes": list(self.notes),
             "model": self.model.name,
             "output": self.output and str(self.output),
             "seconds": round(self.seconds, 3),

@@ -183,6 +183,7 @@ def _labelled_ground(
         images = _within(images, reading.area)
     if options.aoi is not None:
         area = read_area(options.aoi, [image.scene.georeference for image in images])
+        reading.notes += area.notes
         parts = _within(images, area)
         kept = sum(part.objects.total for part in parts)
         reading.dropped["outside --aoi"] += sum(image.objects.total for image in images) - kept

@@ -44,6 +44,8 @@ class Ground:
         """One of the scenes, as a measure of the map's units."""
         self.is_stacked = len(scenes) > 1 and any(s.georeference.kind == "none" for s in scenes)
         """Whether several images lie on one another, for want of a georeference."""
+        self.notes: tuple[str, ...] = ()
+        """What was guessed about the area of interest that it was cut to."""
         self._centre_x = self.raster.centre_x(self.crs)
 
     def each_scene(self) -> list["Ground"]:

@@ -62,6 +62,7 @@ def surveyed_ground(
             view = View.to_look_at(scene, scale)
             parts.append(SceneGround.read(view, view.shape_from_scene(_region(areas, scene))))
     ground = Ground(parts, record.overlap or overlap)
+    ground.notes = area.notes if area else ()
     if ground.shape.is_empty:
         raise SceneError(
             f"{opened[0].name} has only nodata there, or ground that the points were not counted "
@@ -123,7 +124,8 @@ def points_on_ground(table: PointTable, ground: Ground, source: PathLike | None)
     images = ground.each_scene() if ground.is_stacked else []
     names = [scene.name for scene in scenes] if images else table.scenes
     kept, is_any_near = PointTable(table.classes, names, ground.crs), False
-    kept.record, kept.notes, crs = table.record, table.notes, _crs_of(table, ground)
+    kept.record, kept.notes = table.record, table.notes + ground.notes
+    crs = _crs_of(table, ground)
     if crs != table.crs:
         kept.notes += (f"The x and y of {source} are read as longitude and latitude.",)
         log.warning("%s", kept.notes[-1])

@@ -1,5 +1,6 @@
 """The area of interest: a polygon layer or a box."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from rscount.imagery.georeference import LON_LAT, Georeference, world_width
 from rscount.imagery.shapes import areas_of
 from rscount.vector.layers import read_layer, split_layer_name
 
+log = logging.getLogger(__name__)
+
 Aoi = PathLike | Sequence[float]
 """A polygon layer, or left, bottom, right and top as numbers or as text."""
 
@@ -26,6 +29,8 @@ class Area:
     shape: BaseGeometry
     crs: str | None
     file: Path | None = None
+    notes: tuple[str, ...] = ()
+    """What had to be guessed. Each has been logged."""
 
     def in_pixels(self, raster: Georeference) -> BaseGeometry:
         """The part of the area that is on a raster."""
@@ -43,11 +48,17 @@ def read_area(aoi: Aoi, rasters: Sequence[Georeference]) -> Area:
         shape = shapely.union_all(shapely.get_parts(areas_of(drawn)))
         if shape.is_empty:
             raise LabelError(f"{aoi} has no polygons. Draw the area of interest as polygons.")
-        readings = [Area(shape, layer.crs, split_layer_name(aoi)[0])]
+        readings = [Area(shape, layer.crs, split_layer_name(aoi)[0], layer.notes)]
     else:
-        readings = [Area(_box(bounds, crs), crs) for crs in (rasters[0].crs, LON_LAT)]
+        guess = "The box of --aoi is read as longitude and latitude."
+        readings = [
+            Area(_box(bounds, rasters[0].crs), rasters[0].crs),
+            Area(_box(bounds, LON_LAT), LON_LAT, notes=(guess,)),
+        ]
     for area in readings:
         if any(not area.in_pixels(raster).is_empty for raster in rasters):
+            if bounds is not None and area.notes:  # A layer's were logged as it was read.
+                log.info("%s", *area.notes)
             return area
     raise LabelError(
         f"The area of interest ({describe_bounds(readings[0].shape.bounds)}) misses the imagery "
