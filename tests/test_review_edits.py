@@ -16,6 +16,7 @@ from reviews import check_plots, editing, make_survey, read_layers
 
 import rscount
 from rscount.datasets.loading import DataOptions, load_dataset
+from rscount.survey.drawing import draw_plots
 
 REVIEW = "review.gpkg"
 
@@ -163,6 +164,36 @@ def test_extending_draws_the_plots_that_a_larger_review_would_have(survey, drawn
     for path in (REVIEW, "larger.gpkg"):
         check_plots(path, survey.truth)
     assert rscount.estimate(REVIEW) == rscount.estimate("larger.gpkg")
+
+
+@pytest.mark.parametrize("journal", ["WAL", "DELETE"])
+def test_extending_keeps_an_edit_that_is_saved_while_it_draws(survey, drawn, journal, monkeypatch):
+    plots, points = read_layers()
+    with closing(sqlite3.connect(REVIEW)) as other:
+        other.execute(f"PRAGMA journal_mode = {journal}")  # QGIS edits in WAL mode.
+
+        def draw_and_edit(*arguments):
+            with other:
+                other.execute("DELETE FROM points WHERE fid = 3")
+            return draw_plots(*arguments)
+
+        monkeypatch.setattr("rscount.api.review.draw_plots", draw_and_edit)
+        extended = rscount.review(*survey.inputs, plots=5, extend=True)
+        assert other.execute("SELECT count(*) FROM plots").fetchone() == (len(plots) + 5,)
+        assert not other.execute("SELECT 1 FROM points WHERE fid = 3").fetchall()
+    plots, now = read_layers()
+    assert len(now) == len(points) - 1 + extended.points
+    by_index = geopandas.read_file(REVIEW, layer="points", mask=plots[-5:].union_all())
+    assert len(by_index) == extended.points
+    assert_refused(run("review", *survey.inputs, "--overwrite"), "never replaced")
+
+
+def test_an_extension_that_fails_half_way_leaves_the_review_as_it_was(survey, drawn):
+    with closing(sqlite3.connect(REVIEW)) as db, db:
+        db.execute("CREATE TRIGGER t BEFORE INSERT ON points BEGIN SELECT RAISE(FAIL, 'full'); END")
+    before = Path(REVIEW).read_bytes()
+    assert_refused(run("review", *survey.inputs, "--extend"), "Cannot change", "full")
+    assert Path(REVIEW).read_bytes() == before
 
 
 @pytest.mark.parametrize("work", ["deleted", "moved", "reclassed", "plot", "note", "damaged"])

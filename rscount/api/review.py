@@ -18,7 +18,7 @@ from rscount.support.units import Length
 from rscount.survey.drawing import draw_plots
 from rscount.survey.frame import choose_side, smallest_side
 from rscount.survey.review_file.reading import ReviewFile
-from rscount.survey.review_file.writing import write_review
+from rscount.survey.review_file.writing import extend_review, write_review
 from rscount.survey.surveyed import points_on_ground, surveyed_ground
 from rscount.vector.aoi import Aoi
 from rscount.vector.layers import split_layer_name
@@ -77,8 +77,6 @@ def review(
         raise OutputError(f"A review is a GeoPackage. End {path} in .gpkg.")
     if not 0 < plots <= limits.PLOTS:
         raise SettingError(f"The number of plots must be between 1 and {limits.PLOTS:,}.")
-    if extend and path.with_name(path.name + "-wal").exists():
-        raise OutputError(f"{path} is open. Save its edits and remove its layers from QGIS first.")
     earlier = ReviewFile.read(path) if extend else None
     workspace = Workspace(path, overwrite=overwrite or extend, keeps_edits=extend)
     table = PointTable([UNNAMED], [""], None) if points is None else read_points(points)
@@ -93,8 +91,10 @@ def review(
         side = choose_side(grounds, table) if plot_size is None else _side(plot_size, grounds)
     design, images = draw_plots(grounds, table, side, seed, plots, earlier)
     with workspace.open():
-        write = partial(write_review, output=path, design=design, images=images, earlier=earlier)
-        workspace.publish(write)
+        if earlier:
+            extend_review(earlier, design, images, workspace.scratch("sheet"))
+        else:
+            workspace.publish(partial(write_review, output=path, design=design, images=images))
 
     size = ground.raster.pixel_size
     length = Length(side * float(np.mean(size)), "m") if size else Length(side, "px")

@@ -2,7 +2,8 @@
 
 import hashlib
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,7 @@ class Design(msgspec.Struct, frozen=True):
 
 
 def is_review(path: Path) -> bool:
-    return bool(_query(path, "SELECT 1 FROM sqlite_master WHERE name = ?", _TABLE))
+    return bool(query(path, "SELECT 1 FROM sqlite_master WHERE name = ?", _TABLE))
 
 
 def has_edits(path: Path) -> bool:
@@ -101,53 +102,82 @@ def has_edits(path: Path) -> bool:
     if not is_review(path):
         return False
     try:
-        return read_design(path).digest != digest_layers(path)
+        with reading(path) as db:
+            return design_in(db, path).digest != digest_layers(db)
     except LabelError:
         return True
 
 
-def digest_layers(path: Path) -> str:
+def digest_layers(db: sqlite3.Connection) -> str:
     """Changes with any feature or field of either layer."""
-    rows = [_query(path, f"SELECT * FROM {layer} ORDER BY rowid") for layer in ("plots", "points")]
+    layers = [db.execute(f"SELECT * FROM {name} ORDER BY rowid") for name in ("plots", "points")]
+    rows = [layer.fetchall() for layer in layers]
     return hashlib.sha256(msgspec.msgpack.encode(rows)).hexdigest()
 
 
 def listed_crs(path: Path) -> list[str]:
     """Each CRS on the Earth that the GeoPackage defines."""
-    rows = _query(path, "SELECT definition FROM gpkg_spatial_ref_sys")
+    rows = query(path, "SELECT definition FROM gpkg_spatial_ref_sys")
     return [text for (text,) in rows if "GEOGCS" in text]
 
 
 def read_design(path: Path) -> Design:
     if not is_review(path):
         raise LabelError(f"{path} is not a review. Name a GeoPackage that `rscount review` wrote.")
+    with reading(path) as db:
+        return design_in(db, path)
+
+
+def design_in(db: sqlite3.Connection, path: Path) -> Design:
+    """`path` names the open file in messages."""
     try:
-        [(version, text)] = _query(path, f"SELECT format, design FROM {_TABLE}")
+        [(version, text)] = db.execute(f"SELECT format, design FROM {_TABLE}")
         if version > FORMAT_VERSION:
             raise LabelError(f"{path} is a newer rscount's review. Upgrade rscount.")
         return msgspec.json.decode(text, type=Design)
     except (ValueError, TypeError) as error:
-        raise LabelError(
-            f"The record of the draw in {path} is damaged ({reason(error)}). Go back to a copy."
-        ) from error
+        raise damaged(path, error) from error
 
 
-def write_design(path: Path, design: Design) -> None:
-    with closing(sqlite3.connect(path.absolute())) as db, db:
-        db.execute(f"DROP TABLE IF EXISTS {_TABLE}")
-        db.execute(f"CREATE TABLE {_TABLE} (format INTEGER, design TEXT)")
-        text = msgspec.json.encode(design).decode()
-        db.execute(f"INSERT INTO {_TABLE} VALUES (?, ?)", (FORMAT_VERSION, text))
+def write_design(db: sqlite3.Connection, design: Design) -> None:
+    db.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE} (format INTEGER, design TEXT)")
+    db.execute(f"DELETE FROM {_TABLE}")
+    text = msgspec.json.encode(design).decode()
+    db.execute(f"INSERT INTO {_TABLE} VALUES (?, ?)", (FORMAT_VERSION, text))
 
 
-def _query(path: Path, query: str, *values: str) -> list[tuple[Any, ...]]:
+def damaged(path: Path, error: Exception) -> LabelError:
+    return LabelError(
+        f"The record of the draw in {path} is damaged ({reason(error)}). Go back to a copy."
+    )
+
+
+class _UnreadableError(LabelError):
+    """The file is no database, or lacks a table."""
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(sqlite3.connect(path.absolute())) as db:
+            yield db
+    except sqlite3.DatabaseError as error:
+        if is_locked(error):
+            raise LabelError(f"{path} is locked. Save the edits in QGIS, and try again.") from error
+        raise _UnreadableError(str(damaged(path, error))) from error
+
+
+def query(path: Path, statement: str, *values: str) -> list[tuple[Any, ...]]:
     """No rows where the file is not a database that has such a table."""
     if path.suffix.lower() != ".gpkg" or not path.is_file():
         return []
     try:
-        with closing(sqlite3.connect(path.absolute())) as db:
-            return db.execute(query, values).fetchall()
-    except sqlite3.DatabaseError as error:
-        if error.sqlite_errorname in ("SQLITE_BUSY", "SQLITE_LOCKED"):
-            raise LabelError(f"{path} is locked. Save the edits in QGIS, and try again.") from error
+        with reading(path) as db:
+            return db.execute(statement, values).fetchall()
+    except _UnreadableError:
         return []
+
+
+def is_locked(error: sqlite3.Error) -> bool:
+    # Errors of Python's own, such as text that is not UTF-8, have no name.
+    return getattr(error, "sqlite_errorname", None) in ("SQLITE_BUSY", "SQLITE_LOCKED")

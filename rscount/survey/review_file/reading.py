@@ -23,7 +23,7 @@ from rscount.vector.point_reading import read_points
 
 _RESHAPED = 1e-3
 """Of a plot's area or side: far above the rounding of a trip through another CRS."""
-_SAME_PLACE = 0.5
+SAME_PLACE = 0.5
 """Pixels. Two objects cannot be told apart within this, and a pasted copy is rounded by less."""
 
 
@@ -68,7 +68,7 @@ class ReviewFile:
                 "CRS of its coordinates."
             )
         check_on_sheet(design, xy, path)
-        names = [_model_spelling(name, design) for name in points.classes]
+        names = [model_spelling(name, design) for name in points.classes]
         classes = np.array(names, str)[records["class"]]
         distinct = _distinct(xy / _pixel(design), classes)
         layer_crs = {"plots": plots_crs, "points": points.crs}
@@ -138,16 +138,17 @@ class ReviewFile:
         if not draw.points:
             return False
         drawn = np.array([(point.x, point.y) for point in draw.points])
-        distances, _ = self._tree.query(drawn / self._pixel)
-        return bool(np.max(distances) > _SAME_PLACE)
+        distances, _ = self._tree.query(drawn / self.pixel)
+        return bool(np.max(distances) > SAME_PLACE)
 
     @cached_property
-    def _pixel(self) -> Floats:
+    def pixel(self) -> Floats:
+        """Map units along x and y of one scene pixel."""
         return _pixel(self.design)
 
     @cached_property
     def _tree(self) -> KDTree:
-        return KDTree(self.xy / self._pixel)
+        return KDTree(self.xy / self.pixel)
 
 
 def reprojected(shapes: Any, source: str | None, target: str | None) -> Any:
@@ -194,7 +195,7 @@ def _pixel(design: Design) -> Floats:
     return np.asarray((bounds[:, 2:] - bounds[:, :2]).max(0) / design.side)
 
 
-def _model_spelling(name: str, design: Design) -> str:
+def model_spelling(name: str, design: Design) -> str:
     if name == UNNAMED and len(design.classes) == 1:
         return design.classes[0]
     return match_classes([name], design.classes)[name] or name
@@ -206,5 +207,5 @@ def _distinct(pixels: Floats, classes: NDArray[np.str_]) -> NDArray[np.intp]:
     places = np.column_stack([pixels, class_numbers])  # Classes lie a whole pixel apart.
     # Exact copies go first, since a tall stack of them would make very many pairs.
     rows = np.sort(np.unique(places, axis=0, return_index=True)[1])
-    pairs = KDTree(places[rows]).query_pairs(_SAME_PLACE, output_type="ndarray")
+    pairs = KDTree(places[rows]).query_pairs(SAME_PLACE, output_type="ndarray")
     return np.delete(rows, pairs[:, 1])

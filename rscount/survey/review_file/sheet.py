@@ -115,7 +115,8 @@ def _tile_starts(low: float, high: float, size: int) -> range:
 
 def write_sheet(geopackage: Path, design: Design, scenes: Sequence[Scene]) -> None:
     """Replace the file's raster layer. `scenes` are the design's images, and may be none."""
-    _remove_sheet(geopackage)
+    if geopackage.exists():
+        _remove_sheet(geopackage)
     if not design.images:
         return
     top, shown = design.images[0].top, shown_tiles(design)
@@ -147,6 +148,22 @@ def write_sheet(geopackage: Path, design: Design, scenes: Sequence[Scene]) -> No
         [(written,)] = db.execute(f"SELECT count(*) FROM {LAYER}")
     if written != sum(map(len, shown)):
         raise OSError(errno.EIO, "its images came out incomplete")
+
+
+def copy_sheet(source: Path, db: sqlite3.Connection) -> None:
+    """Replace the tiles of an open review with those that `write_sheet` wrote to `source`."""
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (LAYER,)).fetchall():
+        return  # The person has deleted the layer.
+    db.execute("ATTACH ? AS sheet", (source.absolute().as_uri(),))
+    own = f"WHERE table_name = '{LAYER}'"
+    extent = "min_x, min_y, max_x, max_y"
+    db.execute(f"DELETE FROM main.{LAYER}")
+    for listing in ("gpkg_contents", "gpkg_tile_matrix_set"):
+        wider = f"SELECT {extent} FROM sheet.{listing} {own}"
+        db.execute(f"UPDATE main.{listing} SET ({extent}) = ({wider}) {own}")
+    db.execute(f"DELETE FROM main.gpkg_tile_matrix {own}")
+    db.execute(f"INSERT INTO main.gpkg_tile_matrix SELECT * FROM sheet.gpkg_tile_matrix {own}")
+    db.execute(f"INSERT INTO main.{LAYER} SELECT * FROM sheet.{LAYER}")
 
 
 def _remove_sheet(geopackage: Path) -> None:
