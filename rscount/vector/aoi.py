@@ -40,30 +40,31 @@ class Area:
 
 def read_area(aoi: Aoi, rasters: Sequence[Georeference]) -> Area:
     """A box is in the first raster's CRS, or in longitude and latitude if only that fits."""
-    bounds = _as_bounds(aoi)
-    if bounds is None:
-        assert isinstance(aoi, str | os.PathLike)
-        layer = read_layer(aoi)
-        drawn = shapely.GeometryCollection([g for g in layer.geometries if g is not None])
-        shape = shapely.union_all(shapely.get_parts(areas_of(drawn)))
-        if shape.is_empty:
-            raise LabelError(f"{aoi} has no polygons. Draw the area of interest as polygons.")
-        readings = [Area(shape, layer.crs, split_layer_name(aoi)[0], layer.notes)]
-    else:
-        guess = "The box of --aoi is read as longitude and latitude."
-        readings = [
-            Area(_box(bounds, rasters[0].crs), rasters[0].crs),
-            Area(_box(bounds, LON_LAT), LON_LAT, notes=(guess,)),
-        ]
+    readings = area_readings(aoi, rasters[0].crs)
     for area in readings:
         if any(not area.in_pixels(raster).is_empty for raster in rasters):
-            if bounds is not None and area.notes:  # A layer's were logged as it was read.
+            if area is not readings[0]:  # A layer's notes were logged as it was read.
                 log.info("%s", *area.notes)
             return area
     raise LabelError(
         f"The area of interest ({describe_bounds(readings[0].shape.bounds)}) misses the imagery "
         f"({describe_bounds(rasters[0].outline().bounds)}). Check its coordinates and CRS."
     )
+
+
+def area_readings(aoi: Aoi, crs: str | None) -> list[Area]:
+    """What `aoi` may mean, the likeliest first: a layer, or a box in `crs` or else in degrees."""
+    bounds = _as_bounds(aoi)
+    if bounds is not None:
+        guess = "The box of --aoi is read as longitude and latitude."
+        return [Area(_box(bounds, crs), crs), Area(_box(bounds, LON_LAT), LON_LAT, notes=(guess,))]
+    assert isinstance(aoi, str | os.PathLike)
+    layer = read_layer(aoi)
+    drawn = shapely.GeometryCollection([g for g in layer.geometries if g is not None])
+    shape = shapely.union_all(shapely.get_parts(areas_of(drawn)))
+    if shape.is_empty:
+        raise LabelError(f"{aoi} has no polygons. Draw the area of interest as polygons.")
+    return [Area(shape, layer.crs, split_layer_name(aoi)[0], layer.notes)]
 
 
 def _box(bounds: tuple[float, float, float, float], crs: str | None) -> BaseGeometry:
