@@ -15,6 +15,7 @@ from rscount.errors import LabelError, SceneError
 from rscount.imagery.files import is_raster, list_files
 from rscount.imagery.scene import Scene
 from rscount.imagery.selection import describe_left_out, select_imagery
+from rscount.imagery.web_tiles import Tile, find_tile_sets, place_tile
 from rscount.support.class_names import class_group, class_key
 from rscount.vector.layers import check_label_file, split_layer_name
 
@@ -81,12 +82,17 @@ class Folder:
         """Kept for the formats, which each ask what a JSON file holds."""
         if data.is_dir():
             self.files, self.notes = set_aside_by_products(list_files(data), data)
-            self.images = self._imagery([file for file in self.files if is_raster(file)])
+            rasters = [file for file in self.files if is_raster(file)]
         else:
             self.files = sorted(
                 f for f in self.root.iterdir() if loosely(f.stem) == loosely(data.stem)
             )
-            self.images = [data]
+            rasters = [data]
+        self._tiles: dict[str, Tile] = {}
+        self.tile_sets = find_tile_sets(map(str, rasters))
+        for tile_set in self.tile_sets:
+            self._tiles |= tile_set.tiles
+        self.images = self._imagery(rasters) if data.is_dir() else rasters
         if not self.images:
             raise LabelError(f"{data} holds no rasters. Give the folder that holds the imagery.")
 
@@ -122,6 +128,8 @@ class Folder:
     def scene(self, image: Path) -> Scene:
         if image not in self._scenes:
             with Scene(str(image), self._gsd) as scene:
+                if tile := self._tiles.get(scene.source):
+                    place_tile(scene, tile)
                 # Telling a fourth band from alpha has just decoded it, so this costs little now.
                 if len(scene.bands.colours) > 3 and scene.dtype == "uint8" and is_whole_chip(scene):
                     self.without_nodata.add(scene)

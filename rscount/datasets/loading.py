@@ -18,7 +18,9 @@ from rscount.datasets.splits import complete_splits
 from rscount.datasets.types import Dataset, LabelledImage, Reading
 from rscount.errors import LabelError, SettingError, reason
 from rscount.imagery.files import PathLike
+from rscount.imagery.selection import describe_left_out
 from rscount.imagery.tone import share_tone
+from rscount.imagery.web_tiles import other_zooms
 from rscount.support.class_names import UNNAMED
 from rscount.support.wording import counted
 from rscount.vector.aoi import Aoi, Area, read_area
@@ -109,6 +111,7 @@ def _images(folder: Folder, reading: Reading, labelled: Labelled | None) -> list
     """The images to use, each with the split that the data set gives it."""
     named = named_splits(folder, reading)
     splits = named.of_image
+    _keep_one_zoom(folder, reading)
     used = _labelled_images(folder, reading, named, labelled)
     unsplit = [image for image in used if splits[image] is None]
     if unsplit and len(unsplit) < len(used):
@@ -125,6 +128,20 @@ def _images(folder: Folder, reading: Reading, labelled: Labelled | None) -> list
         for image in used
         if image not in reading.regions or reading.regions[image].area >= 1
     ]
+
+
+def _keep_one_zoom(folder: Folder, reading: Reading) -> None:
+    """Of web tiles, the finest zoom that has labels. No model decides it, so the splits hold."""
+    for tile_set in folder.tile_sets:
+        tiles = tile_set.tiles
+        labelled = {tiles[str(image)].zoom for image in reading.objects if str(image) in tiles}
+        unused, left_out = other_zooms(tile_set, None, labelled)
+        folder.images = [image for image in folder.images if str(image) not in unused]
+        if left_out:
+            reading.note(f"Left out {describe_left_out(left_out)}.")
+    scenes = [folder.scene(image) for image in folder.images if image in reading.objects]
+    if placed := sum(scene.web_tile is not None for scene in scenes):
+        reading.note(f"Placed {counted(placed, 'web tile')} by number.")
 
 
 def _labelled_images(
@@ -207,7 +224,9 @@ def _may_be_partly_labelled(
 ) -> bool:
     if reading.curated or reading.layout == reviews.LAYOUT:
         return False
-    has_own_labels = len(reading.files) > 1 or (not reading.in_map_coordinates and len(images) > 1)
+    has_own_labels = len(images) > 1
+    if reading.in_map_coordinates or len(images) == 1:
+        has_own_labels = len(reading.files) > 1 and not reading.is_by_site
     are_chips = all(max(image.scene.width, image.scene.height) <= _CHIP for image in images)
     if has_own_labels and are_chips:
         return False

@@ -40,6 +40,8 @@ class Reading:
     may_be_partial: bool = False
     """Whether this kind of file is often drawn on only a part of a scene."""
     in_map_coordinates: bool = False
+    is_by_site: bool = False
+    """Whether each of the files labels all the images of its folder."""
     curated: bool = False
     """A published layout, whose labels need no check against nodata."""
     val_share: float = 0.1

@@ -1,7 +1,7 @@
 """Between a raster's pixels, its map coordinates and the ground."""
 
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyproj
@@ -106,13 +106,22 @@ def ground_steps(starts: Floats, ends: Floats, crs: str | None) -> Floats:
     return np.column_stack([metres * np.sin(angle), metres * np.cos(angle)])
 
 
+class Grid(NamedTuple):
+    """Where pixels lie that no one file places."""
+
+    width: int
+    height: int
+    transform: rasterio.Affine
+    crs: rasterio.CRS | None
+
+
 class Georeference:
     """Pixel (0, 0) is the top-left corner of the top-left pixel.
 
     With no georeference, map coordinates are (column, −row), which is where QGIS draws the image.
     """
 
-    def __init__(self, dataset: DatasetReader, gsd: float | None = None) -> None:
+    def __init__(self, dataset: DatasetReader | Grid, gsd: float | None = None) -> None:
         self.width: int = dataset.width
         self.height: int = dataset.height
         self._affine = dataset.transform
@@ -120,7 +129,8 @@ class Georeference:
         self._height = 0.0
         crs = dataset.crs
         self.kind = "transform"
-        if self._affine.is_identity or self._affine.is_degenerate:
+        is_unplaced = self._affine.is_identity or self._affine.is_degenerate
+        if is_unplaced and not isinstance(dataset, Grid):
             self._affine = rasterio.Affine.scale(1, -1)
             if len(dataset.gcps[0]) >= 3:
                 self.kind, (self._control, crs) = "gcps", dataset.gcps

@@ -57,6 +57,8 @@ class Scene:
         self._reopening: dict[str, str] = {}
         self.peers: tuple[Scene, ...] = ()
         """The chips whose tone this one shares; see `tone.share_tone`."""
+        self.web_tile: str | None = None
+        """The `z/x/y` that gave it its place, if its name did."""
         self._urls: list[str] = []
         self._mask_file: str | None = None
         self._open_mask: DatasetReader | None = None
