@@ -18,9 +18,8 @@ from common import (
 PAPER_STUDENT = """
 import time, torch
 from rscount.network.onkl import OnKLNet
-from rscount.training.backbones import architecture_for
 from rscount.training.recipe import make_recipe
-student = OnKLNet(architecture_for(make_recipe(preset="paper")), 3, 1).inference_net().eval()
+student = OnKLNet(make_recipe(preset="paper").architecture, 3, 1).inference_net().eval()
 with torch.no_grad():
     for patches in (2, 32):
         started = time.perf_counter()

@@ -49,7 +49,7 @@ def test_the_graphs_give_the_networks_answer(model, scene):
     for precision, tolerance in (("float", 1e-4), ("int8", 0.05)):
         runtime = cpu_runtime(loaded, 1, precision)
         assert runtime.precision == precision
-        for got, want in zip(runtime(pixels), expected, strict=True):
+        for got, want in zip(runtime(pixels).values(), expected.values(), strict=True):
             assert np.abs(got - want[0].numpy()).mean() < tolerance * want.abs().max()
 
 

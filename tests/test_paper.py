@@ -17,8 +17,8 @@ from rscount.counting.runtimes.openvino_cpu import cpu_runtime
 from rscount.network.devices import choose_device, choose_half
 from rscount.network.onkl import OnKLNet
 from rscount.network.point_losses import Targets
+from rscount.network.teacher import SharedTeacher
 from rscount.network.weights import load_network
-from rscount.training.backbones import architecture_for
 from rscount.training.data.batches import Batch
 from rscount.training.export.parts import size_of
 from rscount.training.objective import Objective
@@ -34,10 +34,10 @@ BRIEF = {"steps": 2, "batch": 2, "crop": 32, "pretrained": False}
 def objective(preset="paper", **settings):
     recipe = make_recipe(preset=preset, **settings)
     torch.manual_seed(0)
-    network = OnKLNet(architecture_for(recipe), 3, 1)
+    network = OnKLNet(recipe.architecture, 3, 1)
     if preset == "paper":
         network.initialise_gaussian(0.01)
-    return Objective(network, recipe, sigma=2.5)
+    return Objective(network, recipe, SharedTeacher(network), sigma=2.5)
 
 
 def batch(objects=True):
@@ -183,8 +183,8 @@ def test_the_exported_graph_is_the_network(tiny, name):
     pixels = draw(64, 48, [(20, 20)])
     with torch.no_grad():
         expected = load_network(model).inference_net()(torch.from_numpy(pixels[None]).float())
-    for got, want in zip(cpu_runtime(model, 1, "float")(pixels), expected, strict=True):
-        assert got == pytest.approx(want[0].numpy(), abs=1e-3)
+    for name, got in cpu_runtime(model, 1, "float")(pixels).items():
+        assert got == pytest.approx(expected[name][0].numpy(), abs=1e-3)
 
 
 def test_float_evaluation_is_the_papers_protocol(tmp_path, tiny):
@@ -194,7 +194,7 @@ def test_float_evaluation_is_the_papers_protocol(tmp_path, tiny):
     with torch.no_grad():
         scores = (
             load_network(model)
-            .inference_net()(torch.from_numpy(pixels[None]).float())[0]
+            .inference_net()(torch.from_numpy(pixels[None]).float())["scores"]
             .flatten()
             .sort()[0]
         )

@@ -1,6 +1,7 @@
 """Seeded properties of tiling, georeferencing, merging and scoring."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from rscount.counting.merging import merge
 from rscount.counting.tiler import Block, Tiler
 from rscount.imagery.georeference import LON_LAT, Georeference
 from rscount.imagery.pixels import Rect
+from rscount.model.file import load_model
 from rscount.scoring.metrics import ImageResult, average_precision, balanced_thresholds, tally
 from rscount.vector.text_columns import decimals, joined
 
@@ -67,8 +69,11 @@ def test_pixel_to_map_to_pixel_returns(crs, angle, aspect, up, seed):
 
 
 def found(*rows):
-    """From (x, y, score, place)."""
-    return np.array([((x, y), score, 0, place) for x, y, score, place in rows], DETECTION)
+    """From (x, y, score, seam role)."""
+    points = np.zeros(len(rows), DETECTION)
+    for point, (x, y, score, role) in zip(points, rows, strict=True):
+        point["xy"], point["score"], point["seam_role"], point["reach"] = (x, y), score, role, 6
+    return points
 
 
 def merged(passes):
@@ -118,27 +123,28 @@ def test_a_close_pair_across_a_seam_stays_two():
     assert merged([(0, left), (1, right)]) == [(254, 9), (258.1, 9)]
 
 
-def test_a_patch_holds_any_number_of_points():
-    patch = Rect(0, 0, 256, 256)
-    scores = np.zeros((1, 64, 64), np.float32)
-    arguments = np.zeros((2, 64, 64), np.float32), Block(0, patch, patch), patch, np.float32([0.5])
-    assert len(decode(scores + 0.9, *arguments, peaks_only=False)) == 4096
+def decoded(model, scores, offsets, **changes):
+    patch = Rect(0, 0, 4 * scores.shape[2], 4 * scores.shape[1])
+    card = replace(load_model(model).card, **changes)
+    maps = {"scores": scores, "offsets": offsets}
+    return decode(maps, Block(0, patch, patch), patch, card, np.float32([0.5]))["xy"].tolist()
+
+
+def test_a_patch_holds_any_number_of_points(model):
+    scores, offsets = np.zeros((1, 64, 64), np.float32), np.zeros((2, 64, 64), np.float32)
+    assert len(decoded(model, scores + 0.9, offsets, decoder="proposals")) == 4096
     scores[:, ::2, ::2] = 0.9
-    assert len(decode(scores, *arguments, peaks_only=True)) == 1024
+    assert len(decoded(model, scores, offsets)) == 1024
     scores[:] = 0
     scores[:, 5:7, 5:7] = 0.9
-    assert decode(scores, *arguments, peaks_only=True)["xy"].tolist() == [[22, 22]]
+    assert decoded(model, scores, offsets) == [[22, 22]]
 
 
 @pytest.mark.parametrize(("pull", "points"), [(2, [[24, 22]]), (-1, [[21, 22], [27, 22]])])
-def test_neighbouring_cells_are_one_object_only_if_they_point_at_one_place(pull, points):
-    patch = Rect(0, 0, 64, 64)
+def test_neighbouring_cells_are_one_object_only_if_they_point_at_one_place(model, pull, points):
     scores, offsets = np.zeros((1, 16, 16), np.float32), np.zeros((2, 16, 16), np.float32)
     scores[0, 5, 5:7], offsets[0, 5, 5:7] = (0.9, 0.8), (pull, -pull)
-    decoded = decode(
-        scores, offsets, Block(0, patch, patch), patch, np.float32([0.5]), peaks_only=True
-    )
-    assert decoded["xy"].tolist() == points
+    assert decoded(model, scores, offsets) == points
 
 
 def image_result(points, labels):

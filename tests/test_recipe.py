@@ -25,9 +25,9 @@ from rscount.counting.decoding import DETECTION
 from rscount.datasets.loading import load_dataset
 from rscount.model.file import bundled_models, load_model, starting_model
 from rscount.network.onkl import OnKLNet
+from rscount.network.teacher import SharedTeacher
 from rscount.network.weights import load_network
 from rscount.scoring.metrics import ImageResult, balanced_thresholds
-from rscount.training.backbones import architecture_for
 from rscount.training.data.batches import Crops
 from rscount.training.loop import Loop
 from rscount.training.objective import Objective
@@ -83,7 +83,7 @@ def test_the_twin_is_the_first_crop_transposed(discs):
 
 
 def test_pooling_first_is_the_same_function():
-    shared = load_network(starting_model()).shared
+    shared = load_network(starting_model("start")).shared
     pixels = torch.rand(2, 3, 32, 32) * 255
     assert torch.allclose(shared._pool_first(pixels), shared(pixels), atol=1e-3)
 
@@ -103,11 +103,11 @@ def test_new_bands_and_classes_leave_the_inherited_function_alone(discs, model, 
         if preset == "fast"
         else rscount.train(discs, preset=preset, **brief).model
     )
-    network = OnKLNet(architecture_for(make_recipe(preset=preset)), 4, 2)
+    network = OnKLNet(make_recipe(preset=preset).architecture, 4, 2)
     inherit(network, source, ("red", "green", "blue", "nir"), ("Red", "blue"))
     pixels = torch.rand(1, 4, 32, 32) * 255
-    scores, offsets = network.eval().inference_net()(pixels)
-    expected_scores, expected_offsets = load_network(source).inference_net()(pixels[:, :3])
+    scores, offsets = network.eval().inference_net()(pixels).values()
+    expected_scores, expected_offsets = load_network(source).inference_net()(pixels[:, :3]).values()
     assert torch.allclose(scores.flip(1), expected_scores, atol=1e-4)
     assert torch.allclose(offsets, expected_offsets, atol=1e-3)
 
@@ -169,9 +169,13 @@ def test_compressed_crops_are_taught_higher_scores(discs):
     batch = Crops(regions_of(load_dataset(discs), recipe), recipe).batch(0)
     assert batch.lifts[0] == 0  # The twin's clean view.
     assert (batch.lifts[1:-1] > 0).all()
-    network, losses = OnKLNet(architecture_for(recipe), 3, 2), []
+    network, losses = OnKLNet(recipe.architecture, 3, 2), []
     for lift in (0.0, 0.5):
         network.student.head.out.conv.bias.data[:2] = lift - 3
         lifted = batch._replace(lifts=torch.full_like(batch.lifts, lift))
-        losses.append(Objective(network, recipe, 2.5)(lifted, "student").terms["student"].item())
+        losses.append(
+            Objective(network, recipe, SharedTeacher(network), 2.5)(lifted, "student")
+            .terms["student"]
+            .item()
+        )
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)

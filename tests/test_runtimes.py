@@ -43,7 +43,7 @@ def test_the_gpus_half_precision_path_gives_the_cpus_points(monkeypatch, model, 
 def test_windows_that_wait_together_are_one_batch_and_get_their_own_maps(model, scene):
     runtime = TorchRuntime.in_half_precision(load_model(model), torch.device("cpu"))
     windows = [scene.pixels[:, top : top + 32, :32] for top in range(0, 80, 20)]
-    alone, sizes = [runtime(window)[0] for window in windows], []
+    alone, sizes = [runtime(window)["scores"] for window in windows], []
     runtime._net.shared.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
     with ThreadPoolExecutor(4) as pool, runtime._device_lock:
         answers = [pool.submit(runtime, window) for window in windows]
@@ -51,7 +51,7 @@ def test_windows_that_wait_together_are_one_batch_and_get_their_own_maps(model, 
             time.sleep(0.01)
         runtime._run_a_batch()
     assert sizes == [4]
-    assert np.allclose([answer.result()[0] for answer in answers], alone, atol=0.01)
+    assert np.allclose([answer.result()["scores"] for answer in answers], alone, atol=0.01)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")

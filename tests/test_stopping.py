@@ -19,8 +19,8 @@ from drawn import assert_refused, draw, point_layer, run, save, scatter
 
 import rscount
 from rscount.counting.spool import Spool
+from rscount.model.presets import PRESETS
 from rscount.training.loop import Loop
-from rscount.training.recipe import _PRESETS
 from rscount.vector.point_writing import ENDINGS
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -159,9 +159,10 @@ def test_training_does_not_resume_on_other_labels(discs, monkeypatch):
 def test_training_resumes_as_it_began_after_the_presets_change(discs, monkeypatch):
     interrupt_after(monkeypatch, Loop, "_save")
     assert run("train", "--data", discs, "--steps", 20).exit_code == 130
-    monkeypatch.setitem(_PRESETS, "fast", {"backbone": "vgg16", "crop": 64})
+    monkeypatch.setitem(PRESETS["fast"].defaults, "crop", 64)
+    monkeypatch.setitem(PRESETS["fast"].backbones, "fast", PRESETS["paper"].backbones["vgg16"])
     card = rscount.train(discs, steps=20, resume=True).model.card
-    assert (card.architecture.heads, card.training["recipe"]["crop"]) == ("peaks", 96)
+    assert (card.architecture.shared[0], card.training["recipe"]["crop"]) == ("conv32/2", 96)
 
 
 def test_predict_does_not_resume_on_other_inputs(tmp_path, model, scene, monkeypatch):

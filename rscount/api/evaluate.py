@@ -17,6 +17,7 @@ from rscount.datasets.types import SPLITS, Dataset, LabelledImage
 from rscount.errors import LabelError, RscountError, SettingError
 from rscount.imagery.files import PathLike, gdal_settings
 from rscount.model.file import Model, load_model
+from rscount.model.presets import PRESETS, preset_of
 from rscount.publishing.workspace import Workspace, write_whole
 from rscount.scoring.images import count_images, default_radius
 from rscount.scoring.metrics import FLOOR, ImageResult, average_precision, tally
@@ -109,7 +110,7 @@ def evaluate(
         for warning in dataset.warnings() + notes:
             log.warning("%s", warning)
         reach = reach or default_radius(images)
-        is_papers_protocol = use_float and card.architecture.heads == "proposals"
+        is_papers_protocol = use_float and not PRESETS[preset_of(card.architecture)].resizes_imagery
         as_trained = replace(loaded, card=replace(card, ruler_window=0))
         runtime = cpu_runtime(loaded, threads, "float" if use_float else "int8")
         engine = Engine(runtime, card, [min(FLOOR, *thresholds)] * len(thresholds), threads)

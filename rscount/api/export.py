@@ -6,7 +6,6 @@ from pathlib import Path
 import onnx
 
 import rscount
-from rscount.counting.decoding import SAME_OBJECT
 from rscount.counting.runtimes.openvino_cpu import Precision, check_graph, cpu_runtime
 from rscount.errors import OutputError
 from rscount.imagery.files import PathLike
@@ -44,11 +43,11 @@ def export(
         "margin": card.margin,
         "rim": card.rim,
         "cell": GRID,
-        "same_object": SAME_OBJECT if card.architecture.heads == "peaks" else 0,
+        "same_object": card.same_object if card.decoder == "peaks" else 0,
         "credits": card.credits,
     }
     whole = onnx.load_from_string(loaded.part(precision))
-    graph = onnx.utils.Extractor(whole).extract_model(["pixels"], ["scores", "offsets"])
+    graph = onnx.utils.Extractor(whole).extract_model(["pixels"], list(card.maps))
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in settings.items()})
     write_whole(path, lambda to: to.write_bytes(graph.SerializeToString()), overwrite=overwrite)
     return {"model": loaded.name, "output": str(path), **settings}

@@ -6,7 +6,7 @@ import time as clock
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from rscount.api.outputs import check_page_name
 from rscount.datasets.classes import count_classes, rename_classes
@@ -16,12 +16,13 @@ from rscount.datasets.types import Dataset
 from rscount.errors import LabelError, SettingError
 from rscount.imagery.files import PathLike, gdal_settings
 from rscount.model.file import DEFAULT_FILE, Model, load_model, starting_model
+from rscount.model.presets import preset_of
 from rscount.publishing.workspace import claim, write_whole
 from rscount.reports.training import write_training_report
 from rscount.support.class_names import UNNAMED, list_names
 from rscount.support.extras import require_extra
 from rscount.support.wording import describe_files
-from rscount.training.recipe import Recipe, make_recipe
+from rscount.training.recipe import Recipe, Settings, make_recipe
 from rscount.vector.aoi import Aoi
 
 log = logging.getLogger(__name__)
@@ -78,7 +79,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     progress: bool = False,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Training:
     """Train a counter on labelled imagery, and write it to `output`.
 
@@ -90,7 +91,7 @@ def train(
     """
     started, path = clock.perf_counter(), Path(output)
     require_extra("train", "Training")
-    recipe, start = _recipe_and_start(config, settings)
+    recipe, start = _recipe_and_start(config, dict(settings))
     page = None if report is None else Path(report)
     if page is not None:
         check_page_name(page)
@@ -148,10 +149,11 @@ def _recipe_and_start(
         settings = settings | {"start": os.fspath(settings["start"])}
     recipe = make_recipe(config, **settings)
     if recipe.start is None:
-        return recipe, starting_model() if recipe.backbone == "fast" and recipe.pretrained else None
+        bundled = recipe.network.start if recipe.pretrained else None
+        return recipe, None if bundled is None else starting_model(bundled)
     start = load_model(recipe.start)
     layers = start.card.architecture
-    preset = "fast" if layers.heads == "peaks" else "paper"
+    preset = preset_of(layers)
     mode = "teacher-only" if layers.counter == "teacher" else "online"
     recipe = make_recipe(config, {"preset": preset, "mode": mode}, **settings)
     if recipe.preset != preset:

@@ -13,7 +13,7 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from rscount import limits
-from rscount.counting.decoding import DETECTION, Detections, MapPair, decode
+from rscount.counting.decoding import DETECTION, Detections, NamedMaps, decode
 from rscount.counting.tiler import DEFAULT_TILE_SIZE, Block, Tiler
 from rscount.errors import SettingError
 from rscount.imagery.pixels import Bytes, Mask, Pixels, Rect, both
@@ -22,7 +22,7 @@ from rscount.imagery.view import InputSpec, PixelSource, View
 from rscount.model.architecture import GRID
 from rscount.model.card import Card
 
-Runtime = Callable[[Bytes], MapPair]
+Runtime = Callable[[Bytes], NamedMaps]
 """The network, on bands × H × W pixels."""
 
 
@@ -167,13 +167,8 @@ class Engine:
         if (ground is not None and not ground.any()) or _is_flat(pixels):
             return BlockResult(block.number, block.own, np.empty(0, DETECTION), ground)
 
-        found = decode(
-            *self._maps(data, block.window, extent),
-            block,
-            extent,
-            np.array(self.thresholds, np.float32),
-            peaks_only=self.card.architecture.heads == "peaks",
-        )
+        maps = self._maps(data, block.window, extent)
+        found = decode(maps, block, extent, self.card, np.array(self.thresholds, np.float32))
         if valid is not None:
             last = np.subtract(valid.shape[::-1], 1)
             cols, rows = (found["xy"] - block.window[:2]).clip(0, last).astype(int).T
@@ -182,7 +177,7 @@ class Engine:
             found = found[shapely.intersects_xy(region, found["xy"])]
         return BlockResult(block.number, block.own, found, ground)
 
-    def _maps(self, data: Bytes, window: Rect, extent: Rect) -> MapPair:
+    def _maps(self, data: Bytes, window: Rect, extent: Rect) -> NamedMaps:
         """The window's maps. Past the scene's edges the network sees black, as in training."""
         assert self.runtime is not None
         left, top, right, bottom = np.equal(window, extent) * self.card.rim
@@ -190,12 +185,12 @@ class Engine:
         padding = (0, 0), (top, bottom + -height % stride), (left, right + -width % stride)
         if not np.any(padding):
             return self.runtime(data)
-        scores, offsets = self.runtime(np.pad(data, padding))
+        maps = self.runtime(np.pad(data, padding))
         rows, cols = (
             slice(start // GRID, math.ceil((start + side) / GRID))
             for start, side in ((top, height), (left, width))
         )
-        return scores[:, rows, cols], offsets[:, rows, cols]
+        return {name: each[:, rows, cols] for name, each in maps.items()}
 
 
 def _is_flat(pixels: Pixels) -> bool:

@@ -8,10 +8,6 @@ from numpy.typing import NDArray
 
 from rscount.counting.decoding import DETECTION, HALO, INNER, Detections
 from rscount.imagery.pixels import Floats
-from rscount.model.architecture import GRID
-
-RADIUS = 1.5 * GRID
-"""How far apart two passes may place one object, in the model's pixels."""
 
 
 def merge(passes: Iterable[tuple[int, Detections]]) -> Iterator[Detections]:
@@ -28,14 +24,16 @@ def merge(passes: Iterable[tuple[int, Detections]]) -> Iterator[Detections]:
     is_halo = points["seam_role"] == HALO
     order = np.lexsort((*points["xy"].T, pass_of, -points["score"], is_halo))
     points, is_halo = points[order], is_halo[order]
-    first = first_sighting(points["xy"], pass_of[order])
+    first = first_sighting(points["xy"], pass_of[order], points["reach"].astype(float))
     sightings = np.bincount(first, minlength=len(points))
     # Two passes that each place an object on the other's side have still found it.
     yield points[sightings > is_halo]
 
 
-def first_sighting(xy: Floats, pass_of: NDArray[np.int64]) -> NDArray[np.intp]:
-    """For each point, the first one that is the same object.
+def first_sighting(
+    xy: Floats, pass_of: NDArray[np.int64], reach: Floats | float
+) -> NDArray[np.intp]:
+    """For each point, the first one that is the same object, within the reach of either.
 
     Nearest pairs are joined first, and two points of one pass are never the same object.
     """
@@ -43,9 +41,9 @@ def first_sighting(xy: Floats, pass_of: NDArray[np.int64]) -> NDArray[np.intp]:
     if not len(xy) or pass_of.min() == pass_of.max():
         return first
     geometries = np.asarray(shapely.points(xy))
-    a, b = shapely.STRtree(geometries).query(geometries, "dwithin", RADIUS)
-    candidates = (a < b) & (pass_of[a] != pass_of[b])
-    a, b = a[candidates], b[candidates]
+    a, b = shapely.STRtree(geometries).query(geometries, "dwithin", reach)
+    across_passes = pass_of[a] != pass_of[b]
+    a, b = np.unique(np.sort([a[across_passes], b[across_passes]], axis=0), axis=1)
     order = np.lexsort((b, a, np.hypot(*(xy[a] - xy[b]).T)))
 
     leader, passes = first.tolist(), pass_of.tolist()

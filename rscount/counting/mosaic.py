@@ -7,7 +7,7 @@ import numpy as np
 
 from rscount import limits
 from rscount.counting.decoding import DETECTION, Detections
-from rscount.counting.merging import RADIUS, first_sighting, merge
+from rscount.counting.merging import first_sighting, merge
 from rscount.counting.spool import Spool
 from rscount.imagery.ground import Ground, check_overlap_setting, common_crs
 from rscount.imagery.ground import Overlap as Overlap
@@ -65,9 +65,10 @@ class Mosaic:
         held = [np.empty(0, DETECTION)]
         overlaps = [extent_in(self.views[i], view) for i in self._overlapping[scene]]
         for found in points:
-            is_shared = ~_within(found["xy"], view.extent, -RADIUS)
+            reach = _longest_reach(found)
+            is_shared = ~_within(found["xy"], view.extent, -reach)
             for bounds in overlaps:
-                is_shared |= _within(found["xy"], bounds, RADIUS)
+                is_shared |= _within(found["xy"], bounds, reach)
             yield found[~is_shared]
             shared = found[is_shared]
             for other in earlier:
@@ -78,12 +79,18 @@ class Mosaic:
         # An object on the border between two scenes is found from both sides.
         seen = [carry(self._border_points[i], self.views[i], view) for i in self._earlier[scene]]
         theirs = np.vstack([np.empty((0, 2)), *seen])
-        xy = np.vstack([theirs[_may_be_near(theirs, ours["xy"])], ours["xy"]])
+        xy = np.vstack([theirs[_may_be_near(theirs, ours["xy"], _longest_reach(ours))], ours["xy"]])
         index = np.arange(len(xy))
         is_ours = index >= len(xy) - len(ours)
-        ours = ours[(first_sighting(xy, is_ours.astype(np.int64)) == index)[is_ours]]
+        reaches = np.zeros(len(xy))
+        reaches[is_ours] = ours["reach"]
+        ours = ours[(first_sighting(xy, is_ours.astype(np.int64), reaches) == index)[is_ours]]
         self._border_points[scene] = ours["xy"]
         yield ours
+
+
+def _longest_reach(found: Detections) -> float:
+    return float(found["reach"].max(initial=1))
 
 
 def _within(xy: Floats, bounds: Rect | Floats, margin: float) -> Mask:
@@ -91,12 +98,12 @@ def _within(xy: Floats, bounds: Rect | Floats, margin: float) -> Mask:
     return np.asarray(((xy >= low) & (xy <= high)).all(1))
 
 
-def _may_be_near(xy: Floats, others: Floats) -> Mask:
-    """A quick sieve that passes every point within the merging distance of one of `others`."""
+def _may_be_near(xy: Floats, others: Floats, reach: float) -> Mask:
+    """A quick sieve that passes every point within `reach` of one of `others`."""
 
     def cells(points: Floats) -> Floats:
-        col, row = (points // (2 * RADIUS)).T
+        col, row = (points // (2 * reach)).T
         return np.asarray(col * limits.SCENE_SIDE + row)
 
-    corners = RADIUS * np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])
+    corners = reach * np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])
     return np.isin(cells(xy), cells((others[:, None] + corners).reshape(-1, 2)))

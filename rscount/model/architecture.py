@@ -12,6 +12,8 @@ from typing import Literal
 GRID = 4
 """Pixels a side of one cell of the score and offset maps."""
 
+Heads = Literal["peaks", "proposals"]
+
 _LAYER = re.compile(r"(conv|stem|basic|bottleneck)([1-9]\d{0,3})(/2)?|(pool|widepool)")
 
 
@@ -50,7 +52,7 @@ class Architecture:
     shared: tuple[str, ...]
     teacher: Branch
     student: Branch
-    heads: Literal["peaks", "proposals"]
+    heads: Heads
     """`peaks`: a top-down path and one score map a class. `proposals`: P2PNet's two heads."""
     counter: Literal["student", "teacher"] = "student"
     """The branch that is exported and counts."""

@@ -4,7 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rscount import limits
-from rscount.model.architecture import Architecture
+from rscount.model.architecture import GRID, Architecture, Heads
+
+SAME_OBJECT = 5.0
+"""Just over a cell, so that neighbouring cells that point at one place make one point."""
+MERGE_DISTANCE = 1.5 * GRID
+"""Two passes may choose neighbouring cells for one object."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,19 @@ class Card:
     ruler_window: int = 0
     """The side of the pixels that the float graph's `zoom` is meant for; 0 where it has none."""
 
+    maps: tuple[str, ...] = ("scores", "offsets")
+    """The graph's outputs that the decoder reads."""
+    decoder: Heads = "peaks"
+    """`peaks` keeps the cells that no better neighbour explains; `proposals` keeps every cell."""
+    same_object: float = SAME_OBJECT
+    """Pixels within which the `peaks` decoder takes two points for one object."""
+    merge_distance: float = MERGE_DISTANCE
+    """Pixels within which the points of two passes are one object."""
+
+    def channels(self, name: str) -> int:
+        """How many channels one of the maps has."""
+        return {"scores": len(self.classes), "offsets": 2}[name]
+
     def __post_init__(self) -> None:
         sound = {
             "classes": 0 < len(self.classes) == len(self.thresholds) <= limits.CLASSES,
@@ -41,6 +59,9 @@ class Card:
             "margin": 0 <= self.margin <= 256 and self.margin % self.architecture.stride == 0,
             "rim": self.rim in (0, self.architecture.stride),
             "ruler_window": self.ruler_window in range(0, 257, self.architecture.stride),
+            "maps": self.maps == ("scores", "offsets"),
+            "same_object": 0 <= self.same_object <= 64,
+            "merge_distance": 0 < self.merge_distance <= 64,
         }
         for name, holds in sound.items():
             if not holds:

@@ -68,6 +68,7 @@ class Model:
                     f"{name} has model format {version}, and this rscount reads up to "
                     f"{FORMAT_VERSION}. Upgrade rscount."
                 )
+            plain.setdefault("decoder", plain["architecture"]["heads"])
             card = msgspec.convert(plain, Card)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise damaged(name, f"its card is wrong: {reason(error)}") from error
@@ -117,9 +118,9 @@ def bundled_models() -> dict[str, Path]:
     return {path.stem: path for path in paths if path.stem != _START}
 
 
-def starting_model() -> Model:
-    """The weights that default training starts from."""
-    return load_model(_shipped_folder() / (_START + ENDING))
+def starting_model(name: str) -> Model:
+    """The bundled weights that a backbone starts from, whatever files the working folder holds."""
+    return load_model(_shipped_folder() / (name + ENDING))
 
 
 def load_model(model: "Model | str | os.PathLike[str] | None" = None) -> Model:

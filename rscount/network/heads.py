@@ -20,8 +20,20 @@ class Maps(NamedTuple):
     offsets: Tensor
     """B×2×h×w: x and y pixels from the centre of each cell."""
 
+    def as_float(self) -> "Maps":
+        return Maps(self.logits.float(), self.offsets.float())
 
-class PeakHead(nn.Module):
+
+class Head(nn.Module):
+    def scores(self, logits: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def named(self, maps: Maps) -> dict[str, Tensor]:
+        """The maps as a model gives them, under the names on its card."""
+        return {"scores": self.scores(maps.logits), "offsets": maps.offsets}
+
+
+class PeakHead(Head):
     """A top-down path to the shallowest group, then one score map a class."""
 
     def __init__(self, branch: Branch, widths: list[int], classes: int) -> None:
@@ -56,7 +68,7 @@ class PeakHead(nn.Module):
         return "out", [*classes, self.classes, self.classes + 1]
 
 
-class ProposalHead(nn.Module):
+class ProposalHead(Head):
     """P2PNet's classification and regression heads on the deepest group."""
 
     def __init__(self, branch: Branch, width: int, classes: int, stride: int) -> None:

@@ -104,10 +104,9 @@ class InferenceNet(nn.Module):
         self.shared = shared
         self.branch = branch
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        """Scores and offsets for B×C×H×W pixels."""
-        maps = self.branch(self.shared(pixels)).maps
-        return self.branch.head.scores(maps.logits), maps.offsets
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        """The named maps of B×C×H×W pixels."""
+        return self.branch.head.named(self.branch(self.shared(pixels)).maps)
 
 
 class ScaleEstimatingNet(InferenceNet):
@@ -122,12 +121,12 @@ class ScaleEstimatingNet(InferenceNet):
             reader.conv.load_state_dict({"weight": own.view(1, -1, 1, 1), "bias": share})
             self.readers.append(reader)
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         groups, maps = self.branch(self.shared(pixels))
         zoom, *others = (
             read(group.mean((2, 3), True)) for read, group in zip(self.readers, groups, strict=True)
         )
-        return self.branch.head.scores(maps.logits), maps.offsets, sum(others, zoom)
+        return self.branch.head.named(maps) | {"zoom": sum(others, zoom)}
 
 
 class OnKLNet(nn.Module):

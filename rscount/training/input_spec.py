@@ -43,7 +43,7 @@ def choose_input_spec(
     spacing = float(np.median(apart)) if len(apart) else None
     side = _given_side(recipe, gsd) or stated_side(images, gsd)
 
-    if recipe.backbone != "fast" and recipe.object_size is None and inherited is None:
+    if not recipe.rules.resizes_imagery and recipe.object_size is None and inherited is None:
         # The paper resizes nothing, so the model has a pixel size only if its imagery shares one.
         is_uniform = gsd is not None and np.abs(known / gsd - 1).max() <= SAME_SCALE
         return Choice(InputSpec(bands, gsd if is_uniform else None), side, spacing)

@@ -10,6 +10,7 @@ from rscount.network.distillation import feature_loss, relation_loss, score_loss
 from rscount.network.heads import Maps
 from rscount.network.onkl import BranchOutput, OnKLNet
 from rscount.network.point_losses import peak_loss, proposal_loss
+from rscount.network.teacher import Teacher
 from rscount.training.data.batches import Batch
 from rscount.training.recipe import Recipe
 
@@ -37,6 +38,7 @@ class Outcome(NamedTuple):
 class Objective:
     network: OnKLNet
     recipe: Recipe
+    teacher: Teacher
     sigma: float
     """The spread in pixels of the score target around each point, for peak heads."""
     half: torch.dtype | None = None
@@ -54,11 +56,15 @@ class Objective:
         with self._mixed_precision():
             with torch.set_grad_enabled(not is_frozen):
                 base = network.shared(pixels)
-                teacher = None if stage == "student" else network.teacher(base[:taught])
+                teacher = (
+                    None if stage == "student" else self.teacher(pixels[:taught], base[:taught])
+                )
             student = None if stage == "teacher" else network.student(base)
 
         terms = {}
-        scores = network.student.head.scores((student or teacher).maps.logits.float())  # type: ignore[union-attr]
+        counting = student or teacher
+        assert counting is not None
+        scores = network.student.head.scores(counting.maps.logits.float())
         if student is not None:
             terms["student"] = self._point_loss(student.maps, batch)
         if teacher is not None and not is_frozen:

@@ -14,13 +14,14 @@ from rscount.imagery.view import InputSpec
 from rscount.model.architecture import Architecture
 from rscount.model.file import Model
 from rscount.support.class_names import class_key
-from rscount.training.backbones import architecture_for, margin_for
 from rscount.training.input_spec import choose_input_spec
 from rscount.training.object_size import stated_side
 from rscount.training.recipe import Recipe, make_recipe
 
 _SIGMAS = 2.0, 3.2
+"""A narrower target slips between cells; a wider one blurs neighbours together."""
 _SIGMA_OF_SPACING = 1 / 4
+"""So that the target falls to a seventh halfway to a typical neighbour."""
 
 
 @dataclass(frozen=True)
@@ -38,19 +39,20 @@ class Plan:
     def of(cls, dataset: Dataset, recipe: Recipe, start: Model | None) -> "Plan":
         images, card = dataset.split("train") + dataset.split("val"), start and start.card
         inherited = None
-        if card and recipe.start:  # The shipped start lends weights, but not its scale or bands.
+        architecture, margin = recipe.architecture, recipe.network.margin
+        if card and recipe.start:  # The shipped start lends only its weights.
+            architecture, margin = card.architecture, card.margin
             inherited = input_spec_of(card)
             if not set(map(class_key, dataset.classes)) & set(map(class_key, card.classes)):
                 inherited = replace(inherited, gsd=None)
         input_spec, _, spacing = choose_input_spec(images, recipe, inherited)
-        architecture = card.architecture if card else architecture_for(recipe)
         counts_alone = recipe.mode == "teacher-only"
         # Boxes and polygons are cut at an image's edge, so the network must see where that is.
         has_rim = architecture.heads == "peaks" and stated_side(images, None) is not None
         return cls(
             recipe,
             replace(architecture, counter="teacher" if counts_alone else "student"),
-            card.margin if card else margin_for(recipe),
+            margin,
             input_spec,
             float(np.clip((spacing or np.inf) * _SIGMA_OF_SPACING, *_SIGMAS)),
             architecture.stride if has_rim else 0,

@@ -11,26 +11,21 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from rscount.errors import ModelError, reason
+from rscount.model.presets import PRESETS
 from rscount.network.layers import ConvUnit, Residual
 from rscount.network.onkl import OnKLNet
 from rscount.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
-_REPOSITORIES = {
-    "vgg16_bn": "timm/vgg16_bn.tv_in1k",
-    "vgg16": "timm/vgg16.tv_in1k",
-    "resnet34": "timm/resnet34.tv_in1k",
-    "resnet50": "timm/resnet50.a1_in1k",
-}
 _FILE = "model.safetensors"
 
 
 def find_weights(recipe: Recipe) -> Path | None:
     """The file that the recipe names, else the hub's; None for a recipe without pretraining."""
-    if not recipe.pretrained or recipe.backbone == "fast":
+    repository = recipe.network.repository
+    if not recipe.pretrained or repository is None:
         return None
-    repository = _REPOSITORIES[recipe.backbone]
     if recipe.pretrained_file is not None:
         if not os.path.isfile(recipe.pretrained_file):
             raise _unavailable(repository, f"{recipe.pretrained_file} does not exist")
@@ -72,7 +67,7 @@ def load_weights(network: OnKLNet, file: Path, backbone: str, pixels: Tensor) ->
         biases = {unit: _load_unit(unit, stored, conv, norm) for unit, conv, norm in keys}
     except (SafetensorError, OSError, KeyError, RuntimeError) as error:
         why = f"{file} is not {backbone} in safetensors: {reason(error)}"
-        raise _unavailable(_REPOSITORIES[backbone], why) from error
+        raise _unavailable(str(PRESETS["paper"].backbones[backbone].repository), why) from error
     if backbone == "vgg16":
         _fit_norms(layers, biases, (pixels - network.shared.mean) / network.shared.spread)
 

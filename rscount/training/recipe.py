@@ -1,14 +1,18 @@
-"""Every setting of a training run, the two presets, and recipes in TOML."""
+"""Every setting of a training run, from a preset, a TOML file and the options."""
 
 import tomllib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 from msgspec import Meta
 
 from rscount.errors import SettingError, reason
 from rscount.imagery.files import PathLike
+from rscount.model.architecture import Architecture
+from rscount.model.file import Model
+from rscount.model.presets import DEFAULT_PRESET, PRESETS, Backbone, Preset
 from rscount.support.units import Length, parse_seconds
 
 Count = Annotated[int, Meta(ge=1)]
@@ -16,56 +20,62 @@ Positive = Annotated[float, Meta(gt=0, le=1e6)]
 Weight = Annotated[float, Meta(ge=0, le=1e6)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 Zoom = Annotated[float, Meta(ge=0.25, le=4)]
-Backbone = Literal["fast", "vgg16_bn", "vgg16", "resnet34", "resnet50"]
+Mode = Literal["online", "two-stage", "teacher-only", "student-only"]
+FeatureLoss = Literal["mse", "ssim", "cosine", "none"]
+RelationLoss = Literal["rir", "rir-scaled", "fsp", "cosine", "none"]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+
+_LENGTH_SETTINGS = frozenset({"epochs", "steps", "time"})
+_SET_BY_A_START = frozenset({"backbone", "student_width", "student_residuals", "pretrained"})
+"""A model that is fine-tuned brings its own layers and weights."""
 
 
-class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The defaults are the `fast` preset. docs/training.md explains each setting."""
+class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """docs/training.md explains each setting. A preset gives those that have no default here."""
 
-    preset: Literal["fast", "paper"] = "fast"
-
+    preset: str = DEFAULT_PRESET
     classes: tuple[str, ...] = ()
     bands: tuple[Count, ...] | None = None
     object_size: str | None = None
     start: str | None = None
     credits: str = ""
 
-    backbone: Backbone = "fast"
+    backbone: str
     student_width: Share = 0.25
     student_residuals: bool = True
     pretrained: bool = True
     pretrained_file: str | None = None
 
-    mode: Literal["online", "two-stage", "teacher-only", "student-only"] = "online"
-    feature_loss: Literal["mse", "ssim", "cosine", "none"] = "mse"
-    relation_loss: Literal["rir", "rir-scaled", "fsp", "cosine", "none"] = "rir"
+    mode: Mode = "online"
+    feature_loss: FeatureLoss = "mse"
+    relation_loss: RelationLoss = "rir"
     feature_groups: Literal[1, 2, 3] = 3
-    feature_weight: Weight = 0.02
+    feature_weight: Weight
     relation_weight: Weight = 5e-3
     score_weight: Weight = 0.0
-    agreement_weight: Weight = 5.0
-    teacher_share: Share = 0.5
-    teacher_every: Count = 24
+    agreement_weight: Weight
+    teacher_share: Share
+    teacher_every: Count
 
-    crop: Annotated[int, Meta(ge=32, le=1024, multiple_of=16)] = 96
-    batch: Annotated[int, Meta(ge=1, le=1024)] = 16
-    crops_per_image: Count | None = None
-    zoom: tuple[Zoom, Zoom] = (0.85, 1.18)
-    augmentation: Literal["steady", "flips"] = "steady"
+    crop: Annotated[int, Meta(ge=32, le=1024, multiple_of=16)]
+    batch: Annotated[int, Meta(ge=1, le=1024)]
+    crops_per_image: Count | None
+    zoom: tuple[Zoom, Zoom]
+    augmentation: Literal["steady", "flips"]
     jpeg_share: Annotated[float, Meta(ge=0, le=1)] = 0.2
     jpeg_lift: Weight = 0.12
 
-    optimiser: Literal["muon", "adamw"] = "muon"
-    learning_rate: Positive = 0.01
-    weight_decay: Weight = 0.05
-    decay: bool = True
-    clip_norm: Positive | None = None
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    optimiser: Literal["muon", "adamw"]
+    learning_rate: Positive
+    weight_decay: Weight
+    decay: bool
+    clip_norm: Positive | None
+    precision: Precision = "auto"
     epochs: Count | None = None
     steps: Count | None = None
     time: str | None = None
-    validations: Count = 10
-    threshold: Annotated[float, Meta(gt=0, lt=1)] | Literal["balanced"] = "balanced"
+    validations: Count
+    threshold: Annotated[float, Meta(gt=0, lt=1)] | Literal["balanced"]
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
 
     def __post_init__(self) -> None:
@@ -77,54 +87,105 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("student_width must be a power of a half, from 1 to 1/64")
         if self.zoom[0] > self.zoom[1]:
             raise ValueError("zoom must give its lower end first")
-        if self.backbone == "fast" and self.pretrained_file:
-            raise ValueError("the fast backbone takes no pretrained weights; add --preset paper")
+
+    @property
+    def rules(self) -> Preset:
+        return PRESETS[self.preset]
+
+    @property
+    def network(self) -> Backbone:
+        return self.rules.backbones[self.backbone]
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.rules.architecture(self.backbone, self.student_width, self.student_residuals)
 
 
-_PRESETS: dict[str, dict[str, Any]] = {
-    "fast": {},
-    "paper": {
-        "backbone": "vgg16_bn",
-        "feature_weight": 0.5,
-        "agreement_weight": 0.0,
-        "teacher_share": 1.0,
-        "teacher_every": 1,
-        "crop": 128,
-        "batch": 32,
-        "crops_per_image": 4,
-        "zoom": (0.7, 1.3),
-        "augmentation": "flips",
-        "optimiser": "adamw",
-        "learning_rate": 1e-4,
-        "weight_decay": 0.0,
-        "decay": False,
-        "clip_norm": 0.1,
-        "validations": 300,
-        "threshold": 0.5,
-    },
-}
-_LENGTH_SETTINGS = ("epochs", "steps", "time")
+class Settings(TypedDict, total=False):
+    """A recipe's settings as `rscount.train` takes them. None leaves one to the recipe."""
+
+    preset: str | None
+    classes: Sequence[str] | None
+    bands: Sequence[int] | None
+    object_size: str | None
+    start: Model | PathLike | None
+    credits: str
+    backbone: str
+    student_width: float
+    student_residuals: bool
+    pretrained: bool | None
+    pretrained_file: PathLike | None
+    mode: Mode
+    feature_loss: FeatureLoss
+    relation_loss: RelationLoss
+    feature_groups: Literal[1, 2, 3]
+    feature_weight: float
+    relation_weight: float
+    score_weight: float
+    agreement_weight: float
+    teacher_share: float
+    teacher_every: int
+    crop: int
+    batch: int
+    crops_per_image: int | None
+    zoom: tuple[float, float]
+    augmentation: Literal["steady", "flips"]
+    jpeg_share: float
+    jpeg_lift: float
+    optimiser: Literal["muon", "adamw"]
+    learning_rate: float
+    weight_decay: float
+    decay: bool
+    clip_norm: float | None
+    precision: Precision
+    epochs: int | None
+    steps: int | None
+    time: str | None
+    validations: int
+    threshold: float | Literal["balanced"]
+    seed: int | None
 
 
 def make_recipe(
-    config: PathLike | None = None, defaults: dict[str, Any] | None = None, /, **options: Any
+    config: PathLike | None = None, defaults: Mapping[str, Any] | None = None, /, **options: Any
 ) -> Recipe:
     """A preset, changed by `defaults`, then a TOML file, then the `options` that are not None."""
     given = {name: value for name, value in options.items() if value is not None}
     written = {} if config is None else _read_toml(Path(config))
     if given.keys() & _LENGTH_SETTINGS:  # A length on the command line replaces the file's.
         written = {name: value for name, value in written.items() if name not in _LENGTH_SETTINGS}
-    settings = (defaults or {}) | written | given
+    asked = written | given
+    settings = dict(defaults or {}) | asked
+    name = str(settings.get("preset", DEFAULT_PRESET))
     try:
-        return msgspec.convert(
-            _PRESETS.get(str(settings.get("preset", "fast")), {}) | settings, Recipe
-        )
-    except msgspec.ValidationError as error:
+        if name not in PRESETS:
+            raise ValueError(f"the preset must be {' or '.join(PRESETS)}, not {name!r}")
+        recipe = msgspec.convert({**PRESETS[name].defaults, **settings}, Recipe)
+        _refuse_what_does_not_apply(recipe, asked)
+    except ValueError as error:
         source = "The training options are" if config is None else f"The recipe {config} is"
         why = reason(error).replace("`$.", "`")
         raise SettingError(
             f"{source} wrong: {why}. See docs/training.md for the settings."
         ) from error
+    return recipe
+
+
+def _refuse_what_does_not_apply(recipe: Recipe, asked: Mapping[str, Any]) -> None:
+    """A setting that would change nothing is a mistake that its author should hear of."""
+    if recipe.backbone not in recipe.rules.backbones:
+        known = ", ".join(recipe.rules.backbones)
+        raise ValueError(
+            f"the {recipe.preset} preset has no backbone {recipe.backbone!r}, only {known}"
+        )
+    unused = dict.fromkeys(recipe.rules.unused, f"the {recipe.preset} preset")
+    if recipe.start is not None:
+        unused |= dict.fromkeys(_SET_BY_A_START, "a model that is fine-tuned")
+    if recipe.augmentation == "flips":
+        unused |= dict.fromkeys(("jpeg_share", "jpeg_lift"), "crops that are only flipped")
+    for name in asked:
+        if name in unused:
+            raise ValueError(f"{name} does not apply to {unused[name]}")
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

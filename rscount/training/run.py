@@ -19,6 +19,7 @@ from rscount.model.card import Card
 from rscount.model.file import Model, Part, pack
 from rscount.network.devices import choose_half
 from rscount.network.onkl import OnKLNet
+from rscount.network.teacher import SharedTeacher
 from rscount.publishing.workspace import Workspace
 from rscount.scoring.images import default_radius, radius_in_view
 from rscount.support.progress import progress_bar
@@ -27,7 +28,7 @@ from rscount.training.checkpoint import FILE_NAME, Checkpoint, Progress
 from rscount.training.data.batches import Crops
 from rscount.training.data.cache import CachedRegion, cache_image
 from rscount.training.data.label_completeness import refuse_scattered_clicks
-from rscount.training.export.parts import export, size_of
+from rscount.training.export.parts import check_exportable, export, size_of
 from rscount.training.loop import Loop
 from rscount.training.objective import Objective
 from rscount.training.plan import Plan, inputs_fingerprint
@@ -45,8 +46,6 @@ _TORCH_CACHE = "TORCHINDUCTOR_CACHE_DIR"
 """torch's optimisers set this variable, and the host program's environment is its own."""
 _SAMPLE_BATCHES = 8
 _F_FOR_SCALE_ESTIMATOR, _STEPS_FOR_SCALE_ESTIMATOR = 0.3, 50
-_FAST_VALIDATION_PIXELS = 64e6
-"""Checks along the way use this much of a large validation split; the final one uses all."""
 
 
 def train_model(
@@ -78,6 +77,12 @@ def train_model(
     draft = Model.from_bytes(pack(card, parts), "The new model")
     fit = fit_thresholds(draft, dataset, run.recipe, progress=progress)
     return pack(fit.card, parts), fit
+
+
+def _first_regions(regions: Sequence[CachedRegion], pixels: float) -> list[CachedRegion]:
+    """As many regions as it takes to hold that many pixels."""
+    before = accumulate((cached.area for cached in regions), initial=0.0)
+    return [cached for cached, area in zip(regions, before, strict=False) if area < pixels]
 
 
 @dataclass(frozen=True)
@@ -114,22 +119,22 @@ class _Run:
         training, held_out = (self._cache(name, input_spec, pixels) for name in ("train", "val"))
         if any(image.region_is_inferred for image in dataset.images):
             refuse_scattered_clicks(training)
-        if recipe.preset == "fast":
-            before = accumulate((cached.area for cached in held_out), initial=0.0)
-            held_out = [
-                p
-                for p, area in zip(held_out, before, strict=False)
-                if area < _FAST_VALIDATION_PIXELS
-            ]
-
+        held_out = _first_regions(held_out, recipe.rules.validation_pixels)
         crops = Crops(training, recipe, self.plan.rim)
         plain = Crops(training, msgspec.structs.replace(recipe, augmentation="flips", batch=16))
         samples = [plain.batch(step).pixels for step in range(_SAMPLE_BATCHES)]
         network = self._network(input_spec.bands, samples[0])
         card = self._card(network, input_spec, samples)
+        check_exportable(network.inference_net(), samples[0][:1])
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         state = Loop(
-            Objective(network, recipe, self.plan.sigma, choose_half(recipe.precision, self.device)),
+            Objective(
+                network,
+                recipe,
+                SharedTeacher(network),
+                self.plan.sigma,
+                choose_half(recipe.precision, self.device),
+            ),
             crops,
             Schedule.of(recipe, crops.sampler.steps_an_epoch, dataset.layout),
             lambda: validate(network.inference_net(), card, held_out, recipe),
@@ -178,8 +183,8 @@ class _Run:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.recipe.seed)
             network = OnKLNet(self.plan.architecture, len(bands), len(self.dataset.classes))
-            if self.recipe.backbone != "fast":
-                network.initialise_gaussian(0.01)
+            if spread := self.recipe.rules.weight_spread:
+                network.initialise_gaussian(spread)
         if isinstance(self.origin, Model):
             inherit(network, self.origin, bands, self.dataset.classes)
         elif self.origin is not None:
@@ -201,4 +206,5 @@ class _Run:
             gmacs=gmacs,
             credits=self.recipe.credits,
             rim=self.plan.rim,
+            decoder=network.architecture.heads,
         )

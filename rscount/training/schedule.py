@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from rscount.support.units import parse_seconds
 from rscount.training.recipe import Recipe
 
-FAST_EPOCHS = 200
-FAST_FEWEST_STEPS = 500
-FAST_SECONDS = 13 * 60
-_WARM_UP, _COOL_DOWN = 0.05, 0.7
+_WARM_UP = 0.05
+"""The share of a run over which the rate rises, while momentum and batch norms settle."""
+_COOL_DOWN = 0.7
+"""The share of a run over which the rate falls to zero."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class Schedule:
         if recipe.steps or recipe.epochs or recipe.time:
             by_epochs = math.ceil(recipe.epochs * epoch) if recipe.epochs else math.inf
             return cls(min(recipe.steps or math.inf, by_epochs), seconds)
-        if recipe.preset == "paper":
-            return cls(math.ceil((1500 if layout == "RSOC buildings" else 3000) * epoch), seconds)
-        return cls(max(FAST_FEWEST_STEPS, math.ceil(FAST_EPOCHS * epoch)), FAST_SECONDS)
+        usual = recipe.rules.length
+        epochs = usual.epochs_by_layout.get(layout, usual.epochs)
+        return cls(max(usual.fewest_steps, math.ceil(epochs * epoch)), usual.most_seconds)
 
     def progress(self, step: int, seconds: float) -> float:
         return min(1.0, max(step / self.steps, seconds / self.seconds))

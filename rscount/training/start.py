@@ -16,7 +16,7 @@ _FIRST_KERNEL = "shared.layers.0.conv.weight"
 
 @torch.no_grad()
 def inherit(network: OnKLNet, start: Model, bands: Sequence[str], classes: Sequence[str]) -> None:
-    """Copy `start`'s weights into a network of the same layers, with its own bands and classes."""
+    """Copy `start`'s weights into a network that has its own bands and classes."""
     source, own = load_network(start), network.state_dict()
     weights = source.state_dict()
     weights[_FIRST_KERNEL] = _for_bands(weights[_FIRST_KERNEL], start.card.bands, bands)
@@ -29,7 +29,10 @@ def inherit(network: OnKLNet, start: Model, bands: Sequence[str], classes: Seque
         name, outputs = getattr(source, branch).head.class_outputs(rows)
         for key in (f"{branch}.head.{name}.conv.{kind}" for kind in ("weight", "bias")):
             weights[key] = weights[key][outputs]
-    network.load_state_dict(weights)
+    # The preset owns the layers. One that the start lacks, or has in another size, stays new.
+    fitting = {key: value for key, value in weights.items() if key in own}
+    fitting = {key: value for key, value in fitting.items() if value.shape == own[key].shape}
+    network.load_state_dict(fitting, strict=False)
 
 
 def _for_bands(kernel: Tensor, known: Sequence[str], bands: Sequence[str]) -> Tensor:

@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 import safetensors.numpy
 
-from rscount.counting.decoding import MapPair
+from rscount.counting.decoding import NamedMaps
 from rscount.errors import ModelError, reason
 from rscount.imagery.pixels import Bytes
 from rscount.model.architecture import GRID
@@ -38,15 +38,17 @@ _OPERATIONS = frozenset({
     "FakeQuantize", "Slice", "Reshape", "ShapeOf", "Concat", "Broadcast", "Identity",
     "ReduceMean", "Squeeze", "Unsqueeze",
 })  # fmt: skip
-_VALUES_A_PIXEL, _VALUES_A_LAYER = 128, 2**23
-"""Twice and more what the largest recipe needs, for a feature map and for weights."""
+_VALUES_A_PIXEL = 128
+"""Twice what the largest recipe's feature maps need."""
+_VALUES_A_LAYER = 2**23
+"""Over three times the weights of the largest recipe's largest layer."""
 
 
 class CpuRuntime:
     """Call it from up to `threads` threads: each call runs on one core."""
 
     def __init__(self, model: Model, precision: Precision, threads: int) -> None:
-        self.precision = precision
+        self.precision, self._maps = precision, model.card.maps
         settings = {
             "NUM_STREAMS": threads,
             "INFERENCE_NUM_THREADS": threads,
@@ -58,9 +60,9 @@ class CpuRuntime:
         self._compiled = openvino.Core().compile_model(graph, "CPU", settings)
         self._idle: SimpleQueue[Any] = SimpleQueue()
 
-    def __call__(self, pixels: Bytes) -> MapPair:
-        maps = self.outputs(pixels)
-        return maps["scores"][0], maps["offsets"][0]
+    def __call__(self, pixels: Bytes) -> NamedMaps:
+        outputs = self.outputs(pixels)
+        return {name: outputs[name][0] for name in self._maps}
 
     def outputs(self, pixels: Bytes) -> Any:
         """All of the graph's outputs, by name."""
@@ -126,16 +128,16 @@ def _check_error(runtime: CpuRuntime, model: Model, precision: Precision) -> flo
             raise ValueError("it does not take the bands on its card")
     outputs = runtime.outputs(pixels)
     with _blaming_the_model(model, precision):
-        scores, offsets = outputs["scores"][0], outputs["offsets"][0]
+        card, errors = model.card, []
         cells = pixels.shape[1] // GRID, pixels.shape[2] // GRID
-        if scores.shape != (len(model.card.classes), *cells) or offsets.shape != (2, *cells):
-            raise ValueError("it does not give the classes on its card")
-        if precision == "float" and model.card.ruler_window:
+        ends = np.cumsum([card.channels(name) for name in card.maps])
+        for name, wanted in zip(card.maps, np.split(expected, ends), strict=False):
+            got = outputs[name][0]
+            if got.shape != (card.channels(name), *cells):
+                raise ValueError(f"its {name} do not fit the classes on its card")
+            errors.append(np.sqrt(np.mean((got - wanted) ** 2)) / (wanted.std() + 0.01))
+        if precision == "float" and card.ruler_window:
             outputs["zoom"].item()
-        errors = [
-            np.sqrt(np.mean((got - want) ** 2)) / (want.std() + 0.01)
-            for got, want in ((scores, expected[:-2]), (offsets, expected[-2:]))
-        ]
     return float(np.max(errors))
 
 

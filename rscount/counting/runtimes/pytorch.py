@@ -7,7 +7,7 @@ from concurrent.futures import Future
 import numpy as np
 import torch
 
-from rscount.counting.decoding import MapPair
+from rscount.counting.decoding import Map, NamedMaps
 from rscount.imagery.pixels import Bytes
 from rscount.model.file import Model
 from rscount.network.onkl import InferenceNet
@@ -22,7 +22,7 @@ class TorchRuntime:
 
     def __init__(self, net: InferenceNet, half: torch.dtype | None = None) -> None:
         self._net, self._half = net.eval(), half
-        self._waiting: deque[tuple[Bytes, Future[MapPair]]] = deque()
+        self._waiting: deque[tuple[Bytes, Future[NamedMaps]]] = deque()
         self._device_lock = threading.Lock()
 
     @classmethod
@@ -31,8 +31,8 @@ class TorchRuntime:
         net.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return cls(net, torch.float16)
 
-    def __call__(self, pixels: Bytes) -> MapPair:
-        answer: Future[MapPair] = Future()
+    def __call__(self, pixels: Bytes) -> NamedMaps:
+        answer: Future[NamedMaps] = Future()
         self._waiting.append((pixels, answer))
         with self._device_lock:
             while not answer.done():
@@ -45,21 +45,20 @@ class TorchRuntime:
             batch.append(self._waiting.popleft())
         windows, answers = zip(*batch, strict=True)
         try:
-            for answer, *maps in zip(answers, *self._maps(np.stack(windows)), strict=True):
-                answer.set_result(tuple(maps))
+            maps = self._maps(np.stack(windows))
+            for number, answer in enumerate(answers):
+                answer.set_result({name: each[number] for name, each in maps.items()})
         except Exception as error:  # Every caller in the batch must hear of it.
             for answer in answers:
                 answer.set_exception(error)
 
-    def _maps(self, windows: Bytes) -> list[np.ndarray]:
+    def _maps(self, windows: Bytes) -> dict[str, Map]:
         shared, branch = self._net.shared, self._net.branch
         device = shared.mean.device
         pixels = torch.from_numpy(windows).to(device)  # As bytes, which is a quarter of the copy.
         with torch.no_grad():
             with torch.autocast(device.type, self._half, enabled=self._half is not None):
-                maps = branch(
-                    shared(pixels.to(torch.float32, memory_format=torch.channels_last))
-                ).maps
-            # Half-precision scores would tie.
-            pair = branch.head.scores(maps.logits.float()), maps.offsets.float()
-        return [each.contiguous().cpu().numpy() for each in pair]
+                pixels = pixels.to(torch.float32, memory_format=torch.channels_last)
+                maps = branch(shared(pixels)).maps
+            named = branch.head.named(maps.as_float())  # Half-precision scores would tie.
+        return {name: each.contiguous().cpu().numpy() for name, each in named.items()}

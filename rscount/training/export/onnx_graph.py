@@ -89,7 +89,7 @@ class _Writer:
         for node in body[start:]:
             self.names[node] = self._translate(node)
         outputs = []
-        for node, name in zip(output.args[0], ("scores", "offsets", "zoom"), strict=False):
+        for name, node in output.args[0].items():
             x = self.names[node]
             if operator.getitem in (node.target, node.all_input_nodes[0].target):
                 x = self._op("Squeeze", x, self._axis_zero())

@@ -27,6 +27,12 @@ def size_of(net: InferenceNet) -> tuple[int, float]:
     return sum(parameter.numel() for parameter in net.parameters()), round(gmacs, 3)
 
 
+def check_exportable(net: InferenceNet, sample: Tensor) -> None:
+    """Export a network before it is trained, so that a layer with no ONNX form fails at once."""
+    traced = trace(net)
+    to_onnx(traced, net.shared, measure(traced, net.shared, [sample]))
+
+
 def export(
     network: OnKLNet, samples: Sequence[Tensor], with_estimator: InferenceNet | None
 ) -> dict[Part, bytes]:
@@ -55,6 +61,7 @@ def _check_patch(graphs: dict[Part, bytes], bands: int) -> bytes:
     check = {"pixels": pixels}
     for precision, graph in graphs.items():
         reference = ReferenceEvaluator(onnx.load_from_string(graph))
-        maps = reference.run(["scores", "offsets"], {"pixels": pixels[None]})
+        names = [name for name in reference.output_names if name != "zoom"]
+        maps = reference.run(names, {"pixels": pixels[None]})
         check[precision] = np.ascontiguousarray(np.concatenate(list(maps), 1)[0])
     return safetensors.numpy.save(check)
