@@ -180,6 +180,22 @@ def test_a_raw_band_of_a_vrt_that_is_cut_short(tmp_path, model, scene):
     assert_refused(run("predict", "raw.vrt", "--model", model), "band.raw", "138,600 bytes")
 
 
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [("zip", "/vsizip/a.zip/s.dat"), ("tar", "/vsitar/a.tar/s.dat")],
+)
+def test_a_raw_file_that_is_cut_short_in_an_archive(tmp_path, model, scene, kind, name):
+    (tmp_path / "envi").mkdir()
+    raw = save(tmp_path / "envi" / "s.dat", scene.pixels, driver="ENVI")
+    cut(raw, 0.7)
+    shutil.make_archive("a", kind, "envi")
+    assert_refused(run("predict", name, "--model", model), "s.dat", "415,800 bytes")
+    save(raw, scene.pixels, driver="ENVI")
+    shutil.make_archive("whole", kind, "envi")
+    whole = run_json("predict", name.replace("/a.", "/whole."), "--model", model)
+    assert whole["count"] == len(scene.points)
+
+
 def test_a_remote_envi_file_is_refused(model, scene, server):
     save(server.folder / "envi.dat", scene.pixels, driver="ENVI")
     assert_refused(run("predict", server.root + "/envi.dat", "--model", model), "Download it")

@@ -3,7 +3,9 @@
 import logging
 import os
 import re
+import tarfile
 import threading
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,6 +22,8 @@ _LOST_PART = re.compile(
     r"|Cannot read offset/size for strile"  # Its index of tiles.
     r"|HTTP response code on \S+: (0|408|429|5\d\d)\b"  # A sidecar that may or may not exist.
 )
+_IN_ARCHIVE = re.compile(r"(?i)/vsi(zip|tar)/\{?(.+?\.(?:zip|tar|tgz|tar\.gz))\}?/(.+)")
+"""How GDAL names a member of an archive: its kind, the archive and the member."""
 _PCIDSK_BLOCK = 512
 _failed_vrts: list[DatasetReader] = []
 
@@ -101,9 +105,29 @@ def check_vrt_window(vrt: DatasetReader, window: Window) -> None:
 
 
 def check_length(file: str, needed: int) -> None:
-    """Raise if the local `file` has fewer than `needed` bytes."""
-    if os.path.isfile(file) and (size := os.path.getsize(file)) < needed:
+    """Raise if `file`, on disk or in an archive there, has fewer than `needed` bytes."""
+    size = _length(file)
+    if size is not None and size < needed:
         raise RasterioIOError(f"{os.path.basename(file)} has {size:,} of its {needed:,} bytes")
+
+
+def _length(file: str) -> int | None:
+    if os.path.isfile(file):
+        return os.path.getsize(file)
+    named = _IN_ARCHIVE.fullmatch(file)
+    if named is None or not os.path.isfile(named[2]):
+        return None
+    kind, archive, member = named.groups()
+    try:
+        if kind == "zip":
+            with zipfile.ZipFile(archive) as zipped:
+                sizes = {entry.filename: entry.file_size for entry in zipped.infolist()}
+        else:
+            with tarfile.open(archive) as tarred:
+                sizes = {entry.name.removeprefix("./"): entry.size for entry in tarred}
+    except (zipfile.BadZipFile, tarfile.TarError, EOFError) as error:
+        raise RasterioIOError(f"{os.path.basename(archive)} is damaged") from error
+    return sizes.get(member)
 
 
 def check_raw_file(dataset: DatasetReader) -> None:
