@@ -181,3 +181,10 @@ def test_a_link_in_the_work_folders_place_is_not_emptied(model, scene):
 def test_writing_leaves_the_hosts_gdal_options(count, scene):
     count(scene.path, "points.gpkg")
     assert pyogrio.get_gdal_config_option("OGR_GPKG_MAX_RAM_USAGE_RTREE") is None
+
+
+def test_a_file_with_the_name_of_a_survey_record_is_kept(model, scene):
+    Path("points.csv.survey").write_text("mine")
+    command = "predict", scene.path, "--model", model, "-o", "points.csv", "--overlap", "keep"
+    assert_refused(run(*command, "--overwrite"), "points.csv.survey", "Rename it")
+    assert Path("points.csv.survey").read_text() == "mine"

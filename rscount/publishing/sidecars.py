@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from rscount.errors import RscountError
+from rscount.errors import OutputError, RscountError
 from rscount.imagery.files import RASTER_ENDINGS
 from rscount.publishing.belongings import with_endings
 from rscount.publishing.workspace import write_whole
@@ -39,6 +39,8 @@ def write_record_beside(points: Path, record: SurveyRecord) -> None:
         return
     is_ours = beside.is_file() and beside.read_bytes().startswith(b'{"scenes"')
     if record.aoi is not None or record.overlap is not None:
+        if beside.exists() and not is_ours:
+            raise OutputError(f"{beside} is in the way of the record of this count. Rename it.")
         content = record.to_json().encode()
         write_whole(beside, lambda staged: staged.write_bytes(content), overwrite=is_ours)
     elif is_ours:
