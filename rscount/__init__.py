@@ -5,10 +5,12 @@
 >>> result.count, result.points
 """
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rscount.errors import RscountError
+from rscount.support.flags import in_terminal
 
 if TYPE_CHECKING:
     from rscount.api.demo import demo
@@ -65,4 +67,18 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `rscount --help` loads no heavy library."""
     if name not in _HOMES:
         raise AttributeError(f"module 'rscount' has no attribute {name!r}")
-    return getattr(import_module(f"rscount.{_HOMES[name]}"), name)
+    found = getattr(import_module(f"rscount.{_HOMES[name]}"), name)
+    # The command line has checked its own arguments, and its users know them as flags.
+    return found if isinstance(found, type) or in_terminal.get() else _for_python(found)
+
+
+def __dir__() -> list[str]:
+    """What a notebook offers after `rscount.`"""
+    return __all__
+
+
+@cache
+def _for_python(command: Any) -> Any:
+    from rscount.api.arguments import for_python
+
+    return for_python(command)

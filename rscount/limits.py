@@ -9,6 +9,7 @@ ENLARGEMENT = 2.5
 """How much coarser than the model's pixels a scene's may be."""
 REDUCTION = 500
 TILE_SIZE = 4096
+PICTURE_SIDE = 8192
 LABEL_FILE_BYTES = 2**30
 CLASSES = 256
 PLOTS = 10_000

@@ -118,7 +118,7 @@ def test_two_dates_that_are_both_kept_give_their_mean_density(count, scene, late
 
 def test_two_dates_with_no_record_are_a_question(count, scene, later):
     count([scene.path, later], overlap="keep").points.to_file("p.gpkg")
-    with pytest.raises(SceneError, match="--overlap keep"):
+    with pytest.raises(SceneError, match='overlap="keep"'):
         summarized("p.gpkg", scene.path, later)
     zone = summarized("p.gpkg", scene.path, later, overlap="keep")
     assert zone["area_km2"] == pytest.approx(2 * scene.km2, rel=0.001)
@@ -319,7 +319,7 @@ def test_resume_replaces_only_what_the_stopped_run_wrote(monkeypatch, count, sce
 
     with monkeypatch.context() as patch:
         patch.setattr("rscount.api.outputs.write_points", fill_the_disk)
-        with pytest.raises(OutputError, match="--resume"):
+        with pytest.raises(OutputError, match="resume=True"):
             count(scene.path, "p.gpkg", **outputs)
     Path("z.csv").write_text("My notes")
     with pytest.raises(OutputError, match=r"z\.csv exists"):

@@ -321,7 +321,7 @@ def test_a_vrt_whose_signatures_expired_resumes_with_new_ones(count, server, cap
 
     count(signed("OLD/TOKEN"), "clean.csv", **SMALL_BLOCKS)
     fail(server, 403, server.requests.value - 2)
-    with pytest.raises(SceneError, match="--resume") as caught:
+    with pytest.raises(SceneError, match="resume=True") as caught:
         count("m.vrt", "points.csv", **SMALL_BLOCKS)
     shown = "".join(traceback.format_exception(caught.value, limit=0))
     assert "TOKEN" not in shown

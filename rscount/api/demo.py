@@ -14,14 +14,20 @@ from rscount.imagery.files import PathLike, write_geotiff
 from rscount.imagery.pixels import Bytes
 from rscount.model.file import FALLBACK, bundled_models, load_model
 from rscount.publishing.workspace import Workspace, write_whole
+from rscount.support.result import Result
 
 
-@dataclass(frozen=True)
-class Demo:
+@dataclass(frozen=True, repr=False)
+class Demo(Result):
+    """A drawn scene, and its count."""
+
     scene: Path
     drawn: int
     prediction: Prediction
     report: Path
+
+    def _headline(self) -> dict[str, object]:
+        return {"scene": self.scene, "drawn": self.drawn, "count": self.prediction.count}
 
     def to_dict(self) -> dict[str, Any]:
         drawing = {"scene": str(self.scene), "drawn": self.drawn, "scene_is_drawn": True}
@@ -36,10 +42,17 @@ def demo(
     overwrite: bool = False,
     progress: bool = False,
 ) -> Demo:
-    """Write a drawn suburb, its counted trees and a report into `folder`."""
-    scene, points, report = (
-        Path(folder, n) for n in ("scene.tif", "points.geojson", "report.html")
-    )
+    """Write a drawn suburb, its counted trees and a report into `folder`.
+
+    Args:
+        folder: Where to write them. It is made if need be.
+        seed: Picks the suburb.
+        overwrite: Whether to replace those files.
+        progress: Whether to draw a progress bar.
+    """
+    scene = Path(folder, "scene.tif")
+    points = Path(folder, "points.geojson")
+    report = Path(folder, "report.html")
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -12,6 +12,7 @@ from rscount.errors import LabelError, SettingError
 from rscount.imagery.files import PathLike
 from rscount.imagery.pixels import Floats
 from rscount.support.class_names import UNNAMED, class_key
+from rscount.support.result import Result
 from rscount.survey.review_file.reading import ReviewFile
 from rscount.survey.sampling import FEWEST_PLOTS, estimate_total, plots_to_halve
 from rscount.vector.layers import split_layer_name
@@ -22,8 +23,8 @@ _BY_LUCK = 1e-3
 """The most that a review which was checked with care should risk being questioned."""
 
 
-@dataclass(frozen=True)
-class Estimate:
+@dataclass(frozen=True, repr=False)
+class Estimate(Result):
     estimate: int
     low: int
     high: int

@@ -23,6 +23,7 @@ from rscount.scoring.images import count_images, default_radius
 from rscount.scoring.metrics import FLOOR, ImageResult, average_precision, tally
 from rscount.support.class_names import UNNAMED, list_names, match_classes
 from rscount.support.machine import available_cores
+from rscount.support.result import Result
 from rscount.support.units import Length
 from rscount.vector.aoi import Aoi
 from rscount.vector.text_formats import as_text, open_csv
@@ -41,8 +42,8 @@ class ImageCount:
     matched: int
 
 
-@dataclass(frozen=True)
-class Evaluation:
+@dataclass(frozen=True, repr=False)
+class Evaluation(Result):
     model: str
     split: str
     radius: str
@@ -69,6 +70,10 @@ class Evaluation:
     notes: list[str]
     per_image: list[ImageCount] = field(repr=False)
 
+    def _headline(self) -> dict[str, object]:
+        names = ("model", "split", "true", "predicted", "f1", "bias", "radius")
+        return {name: getattr(self, name) for name in names}
+
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name != "per_image"}
 
@@ -93,7 +98,27 @@ def evaluate(
     overwrite: bool = False,
     progress: bool = False,
 ) -> Evaluation:
-    """Score a model on one split. The options are those of `rscount evaluate`."""
+    """Score a model on one split of labelled imagery.
+
+    Args:
+        data: A folder of labelled imagery or one scene, or a list of them.
+        model: A model file, a bundled name or a `Training`, as in `rscount.predict`.
+        labels: The labels, where they are not in the folder.
+        aoi: Where the labels are complete.
+        labelled: "all" or "inferred", as in `rscount.train`.
+        classes: The classes of labels to score.
+        bands: The scenes' bands to use, counted from 1, in the model's order.
+        gsd: The pixel size in metres of imagery with no georeference.
+        scale: Resize the imagery by this factor, whatever its pixel size.
+        split: "train", "val", "test" or "all".
+        radius: How far a point may lie from its label, such as "6m" or "10px".
+        threshold: Keep the points that score above this. By default the model's.
+        use_float: Score the float graph instead of the int8 one.
+        per_image: A CSV for each image's counts.
+        threads: Cores to use. By default all.
+        overwrite: Whether to replace `per_image`.
+        progress: Whether to draw a progress bar.
+    """
     if split not in (*SPLITS, "all"):
         raise SettingError(f"The split must be {', '.join(SPLITS)} or all, not {split!r}.")
     data = data if isinstance(data, str | os.PathLike) else list(data)  # It may be read twice.

@@ -21,7 +21,14 @@ def export(
     use_float: bool = False,
     overwrite: bool = False,
 ) -> dict[str, object]:
-    """Write the int8 graph, or the float one, and give the settings in its metadata."""
+    """Write the int8 graph, or the float one, and give the settings in its metadata.
+
+    Args:
+        output: The ONNX file.
+        model: A model file, a bundled name or a `Training`, as in `rscount.predict`.
+        use_float: Write the float graph.
+        overwrite: Whether to replace `output`.
+    """
     path, loaded = Path(output), load_model(model)
     if path.suffix.lower() != ".onnx":
         raise OutputError(f"The export is an ONNX file. End {path} in .onnx.")

@@ -7,10 +7,11 @@ from typing import Any
 
 import pyproj
 
+from rscount.api.outputs import check_picture_name
 from rscount.datasets.classes import count_classes
 from rscount.datasets.loading import DataOptions, Labelled, load_dataset
 from rscount.datasets.types import Dataset, LabelledImage
-from rscount.errors import OutputError, SettingError
+from rscount.errors import SettingError
 from rscount.imagery.files import PathLike, gdal_settings
 from rscount.imagery.scene import Scene
 from rscount.imagery.view import View
@@ -39,8 +40,16 @@ def info(
 ) -> Facts:
     """Facts about `target`, whose `kind` is model, scene or dataset; with none, the bundled models.
 
-    A folder, or a raster with `labels`, is a data set. `samples` names a picture of crops to write.
-    `labelled` is "all" or "inferred", as in `rscount.train`.
+    Args:
+        target: A model, a scene, or a data set: a folder, or a raster with `labels`.
+        labels: The labels, where they are not in the folder.
+        aoi: Where the labels are complete.
+        labelled: "all" or "inferred", as in `rscount.train`.
+        classes: The classes to keep.
+        bands: The scene's bands to use, counted from 1.
+        gsd: The pixel size in metres of imagery with no georeference.
+        samples: A PNG for crops with their labels, as training would see them.
+        overwrite: Whether to replace `samples`.
     """
     name = "" if target is None else os.fspath(target)
     if not name or _is_model(name):
@@ -54,8 +63,8 @@ def info(
         }
 
     picture = None if samples is None else Path(samples)
-    if picture is not None and picture.suffix.lower() != ".png":
-        raise OutputError(f"The samples are a PNG picture. End {picture} in .png.")
+    if picture is not None:
+        check_picture_name(picture)
     workspace, recipe = Workspace(picture, overwrite=overwrite), make_recipe(bands=bands)
     with gdal_settings():
         if os.path.isdir(name) or labels is not None:

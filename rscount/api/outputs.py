@@ -23,6 +23,8 @@ from rscount.vector.text_formats import as_text, geojson
 
 _WRITTEN = "written.txt"
 """In the points' workspace: the other outputs that a run has already written, one a line."""
+_QUICK = 1
+"""Compressing imagery harder takes several times as long, and saves little."""
 
 
 class Outputs:
@@ -35,6 +37,7 @@ class Outputs:
         zones_out: PathLike | None,
         density: PathLike | None,
         report: PathLike | None,
+        picture: PathLike | None,
         *,
         overwrite: bool,
         resume: bool = False,
@@ -42,13 +45,19 @@ class Outputs:
         if zones_out is not None and zones is None:
             raise SettingError("--zones-out needs a polygon layer to count in: add --zones.")
         self._to_stdout = points == "-"
-        named = (None if self._to_stdout else points, zones_out, density, report)
+        named = (None if self._to_stdout else points, zones_out, density, report, picture)
         paths = [None if name is None else Path(name) for name in named]
-        checks = (check_format, check_format, check_density_name, check_page_name)
+        checks = (
+            check_format,
+            check_format,
+            check_density_name,
+            check_page_name,
+            check_picture_name,
+        )
         for path, check in zip(paths, checks, strict=True):
             if path is not None:
                 check(path)
-        self.points, self._zones_out, self._density, self._report = paths
+        self.points, self._zones_out, self._density, self._report, self._picture = paths
         written = _written_before(self.points) if resume and self.points else []
         self._replaceable = [
             path for path in paths if path and (overwrite or _stamp(path) in written)
@@ -104,6 +113,8 @@ class Outputs:
             from rscount.reports.counting import write_counting_report
 
             self._write(self._report, lambda to: write_counting_report(to, result, views))
+        if self._picture is not None:
+            self._write(self._picture, lambda to: result.picture().save(to, compress_level=_QUICK))
         if (points := self.points) is not None:
             self.workspace.publish(lambda staged: write_points(table, staged, points))
             write_record_beside(points, record)
@@ -146,6 +157,11 @@ def _stamp(output: Path) -> str | None:
 def _written_before(points: Path) -> list[str]:
     written = unfinished_folder(points) / _WRITTEN
     return written.read_text("ascii").splitlines() if written.is_file() else []
+
+
+def check_picture_name(path: Path) -> None:
+    if path.suffix.lower() != ".png":
+        raise OutputError(f"A picture is a PNG. End {path} in .png.")
 
 
 def check_page_name(path: Path) -> None:

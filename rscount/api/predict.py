@@ -1,6 +1,7 @@
 """`rscount.predict`: count the objects in scenes."""
 
 import logging
+import os
 import sqlite3
 import time
 from collections.abc import Iterable, Sequence
@@ -49,6 +50,7 @@ def predict(
     zones_out: PathLike | None = None,
     density: PathLike | None = None,
     report: PathLike | None = None,
+    picture: PathLike | None = None,
     device: str = "cpu",
     threads: int | None = None,
     scheduler: str | None = None,
@@ -58,17 +60,42 @@ def predict(
 ) -> Prediction:
     """Count the objects in rasters, folders of them or URLs, and write the points to `output`.
 
-    The options are those of `rscount predict`; an `output` of "-" is GeoJSON on stdout.
+    Args:
+        scenes: A raster, a folder, a URL, an array or an open rasterio dataset, or a list of them.
+        output: A layer or CSV for the points; "-" is GeoJSON on stdout.
+        model: A model file, a bundled name or a `Training`. By default $RSCOUNT_MODEL, else
+            ./model.rscount, else "trees".
+        threshold: Keep the points that score above this. By default the model's.
+        tile_size: Pixels a side of a patch.
+        bands: The scene's bands to use, counted from 1, in the model's order.
+        gsd: The pixel size in metres of imagery with no georeference.
+        scale: Resize the imagery by this factor, whatever its pixel size.
+        aoi: Count only inside these polygons, or inside left, bottom, right and top.
+        overlap: For scenes of the same ground: "merge" counts it once, and "keep" in each.
+        zones: Polygons to count in as well.
+        zones_out: A layer or CSV for the zones with their counts.
+        density: A GeoTIFF for the count in each cell.
+        report: An HTML page for an overview and sample patches.
+        picture: A PNG for the points over the imagery.
+        device: "cpu", "cuda" or "auto".
+        threads: Cores to use. By default all.
+        scheduler: The address of a Dask cluster to count on.
+        resume: Go on from where the same call stopped.
+        overwrite: Whether to replace outputs that exist.
+        progress: Whether to draw a progress bar.
     """
     started = time.perf_counter()
-    outputs = Outputs(output, zones, zones_out, density, report, overwrite=overwrite, resume=resume)
+    outputs = Outputs(
+        output, zones, zones_out, density, report, picture, overwrite=overwrite, resume=resume
+    )
     if resume and outputs.points is None:
         raise SettingError("--resume needs the output file of the run that stopped: add -o.")
     loaded, threads = load_model(model), threads or available_cores()
     engine = Engine(None, loaded.card, thresholds_for(loaded.card, threshold), threads, tile_size)
+    sources = [scenes] if isinstance(scenes, str | os.PathLike) else list(scenes)
 
     with gdal_settings(threads):
-        opened, left_out = gather_scenes(scenes, gsd)
+        opened, left_out = gather_scenes(sources, gsd)
         views = view_scenes(opened, loaded, bands, scale)
         mosaic = Mosaic(views, overlap)
         area = None if aoi is None else read_area(aoi, [v.scene.georeference for v in views])
@@ -95,12 +122,20 @@ def predict(
                     del runner
                     _free_the_network()
                 result = Prediction(counts, loaded, outputs.points, 0, table, left_out=left_out)
+                result = replace(
+                    result, sources=list(map(_anchored, sources)), gsd=gsd, views=views
+                )
                 result = outputs.write(result, views, ground)
             except sqlite3.Error as error:
                 raise workspace.cannot_write(reason(error)) from error
     outputs.stream(result)
     notes = area.notes if area else ()
     return replace(result, seconds=time.perf_counter() - started, notes=notes)
+
+
+def _anchored(source: PathLike) -> PathLike:
+    """A name that still holds after the working folder has changed."""
+    return os.path.abspath(source) if os.path.exists(source) else source
 
 
 def _no_ground(views: list[View], area: Area | None) -> NoGroundError:

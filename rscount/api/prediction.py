@@ -1,33 +1,51 @@
 """What `rscount.predict` returns."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rscount import limits
+from rscount.counting.results import SceneCount
+from rscount.errors import SettingError
+from rscount.imagery.files import PathLike, gdal_settings
 from rscount.imagery.selection import LeftOut
+from rscount.imagery.view import View
 from rscount.model.file import Model
+from rscount.support.machine import available_cores
+from rscount.support.result import Result
 from rscount.vector.point_table import PointTable
 
 if TYPE_CHECKING:
     import geopandas
+    from PIL import Image
 
     from rscount.survey.zones import ZoneCounts
-from rscount.counting.results import SceneCount
+
+_PICTURE_SIDE = 1600
+"""Pixels: about as wide as a laptop's screen."""
 
 
-@dataclass(frozen=True)
-class Prediction:
+@dataclass(frozen=True, repr=False)
+class Prediction(Result):
+    """The objects that were counted, and where."""
+
     scenes: list[SceneCount]
     model: Model
     output: Path | None
     seconds: float
-    table: PointTable = field(repr=False)
-    zones: "ZoneCounts | None" = field(default=None, repr=False)
+    table: PointTable
+    zones: "ZoneCounts | None" = None
     left_out: list[LeftOut] = field(default_factory=list)
     """The files that were found with the scenes, but are not imagery or were named twice."""
     notes: tuple[str, ...] = ()
     """What was guessed about the area of interest."""
+    sources: Sequence[PathLike] = ()
+    """The rasters, folders and URLs that were given, so that this result can stand for them."""
+    gsd: float | None = None
+    views: Sequence[View] = ()
 
     @property
     def count(self) -> int:
@@ -47,6 +65,29 @@ class Prediction:
     def points(self) -> "geopandas.GeoDataFrame":
         """One row a point: `class`, `score`, `scene`, `col`, `row` and its geometry."""
         return self.table.to_frame()
+
+    def picture(self, size: int = _PICTURE_SIDE) -> "Image.Image":
+        """The points over the imagery, which is read again.
+
+        Args:
+            size: The most pixels a side. Imagery is never enlarged.
+        """
+        from rscount.reports.picture import draw_picture
+
+        if not (isinstance(size, Integral) and 0 < size <= limits.PICTURE_SIDE):
+            raise SettingError(f"size= must be 1 to {limits.PICTURE_SIDE} pixels, not {size!r}.")
+        with gdal_settings(available_cores()):
+            return draw_picture(self.table, self.views, int(size))
+
+    def _headline(self) -> dict[str, object]:
+        return {
+            "count": self.count,
+            "classes": self.classes,
+            "area_km2": self.area_km2,
+            "scenes": self.scenes[0].scene if len(self.scenes) == 1 else len(self.scenes),
+            "model": self.model.name,
+            "output": self.output,
+        }
 
     def to_dict(self) -> dict[str, Any]:
         return {

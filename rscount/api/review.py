@@ -14,6 +14,7 @@ from rscount.imagery.files import PathLike
 from rscount.imagery.ground import Ground
 from rscount.publishing.workspace import Workspace
 from rscount.support.class_names import UNNAMED
+from rscount.support.result import Result
 from rscount.support.units import Length
 from rscount.survey.drawing import draw_plots
 from rscount.survey.frame import choose_side, smallest_side
@@ -26,8 +27,8 @@ from rscount.vector.point_reading import read_points
 from rscount.vector.point_table import PointTable
 
 
-@dataclass(frozen=True)
-class Review:
+@dataclass(frozen=True, repr=False)
+class Review(Result):
     output: Path
     plots: int
     added: int

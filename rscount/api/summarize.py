@@ -11,6 +11,7 @@ from rscount.imagery.files import PathLike
 from rscount.imagery.ground import Overlap, check_overlap_setting
 from rscount.publishing.workspace import Workspace
 from rscount.publishing.zones import publish_zones
+from rscount.support.result import Result
 from rscount.survey.surveyed import points_on_ground, surveyed_ground
 from rscount.survey.zones import ZoneCounts, Zones
 from rscount.vector.aoi import Aoi
@@ -21,8 +22,10 @@ from rscount.vector.point_writing import check_format
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Summary:
+@dataclass(frozen=True, repr=False)
+class Summary(Result):
+    """Points tallied by zone."""
+
     count: int
     classes: dict[str, int]
     zones: ZoneCounts
@@ -33,6 +36,15 @@ class Summary:
     """Whether the ground was narrowed to the area of interest that the points recorded."""
     notes: tuple[str, ...] = ()
     """What was guessed about the points."""
+
+    def _headline(self) -> dict[str, object]:
+        return {
+            "count": self.count,
+            "classes": self.classes,
+            "zones": len(self.zones.layer.geometries),
+            "outside_zones": self.zones.outside,
+            "output": self.output,
+        }
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -60,7 +72,7 @@ def summarize(
     """Tally a point layer by zone, as it is now.
 
     Args:
-        points: A point layer or CSV.
+        points: A point layer, a CSV or a `Prediction`, which also supplies `scenes`.
         zones: A polygon layer.
         output: Where to write the zones with their counts, as a layer or CSV.
         scenes: The imagery that was counted. With it, zones get areas and densities.

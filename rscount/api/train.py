@@ -21,6 +21,7 @@ from rscount.publishing.workspace import claim, write_whole
 from rscount.reports.training import write_training_report
 from rscount.support.class_names import UNNAMED, list_names
 from rscount.support.extras import require_extra
+from rscount.support.result import Result
 from rscount.support.wording import describe_files
 from rscount.training.recipe import Recipe, Settings, make_recipe
 from rscount.vector.aoi import Aoi
@@ -30,8 +31,8 @@ log = logging.getLogger(__name__)
 _POOR_F = 0.5
 
 
-@dataclass(frozen=True)
-class Training:
+@dataclass(frozen=True, repr=False)
+class Training(Result):
     model: Model
     path: Path
     seconds: float
@@ -46,6 +47,14 @@ class Training:
     def metrics(self) -> dict[str, Any]:
         """The int8 model's scores on the validation split."""
         return self.model.card.metrics
+
+    def _headline(self) -> dict[str, object]:
+        return {
+            "path": self.path,
+            "classes": ", ".join(self.model.card.classes),
+            "f1": self.metrics["f1"],
+            "seconds": self.seconds,
+        }
 
     def to_dict(self) -> dict[str, Any]:
         card = self.model.card
@@ -83,11 +92,22 @@ def train(
 ) -> Training:
     """Train a counter on labelled imagery, and write it to `output`.
 
-    `settings` are those of a recipe, such as `preset`, `classes`, `bands`, `time` or `steps`;
-    `start` is `--from`. They take precedence over the TOML file `config`.
-
-    `labelled` is "all" if imagery with no labels has no objects, or "inferred" to use only the
-    images and ground that the labels span. Left out, the layout decides, and the notes say how.
+    Args:
+        data: A folder of labelled imagery or one scene, or a list of them.
+        output: The model file.
+        labels: The labels, where they are not in the folder.
+        aoi: Where the labels are complete.
+        labelled: "all" if imagery with no labels has no objects, or "inferred" to use only the
+            images and ground that the labels span. Left out, the layout decides.
+        gsd: The pixel size in metres of imagery with no georeference.
+        config: A recipe in TOML.
+        report: An HTML page for how the run went.
+        device: "cpu", "cuda" or "auto".
+        resume: Go on from where the same call stopped.
+        overwrite: Whether to replace outputs that exist.
+        progress: Whether to draw a progress bar.
+        **settings: Those of a recipe, such as `preset`, `classes`, `bands`, `time`, `steps`, or
+            `start` for a model to fine-tune. They take precedence over `config`.
     """
     started, path = clock.perf_counter(), Path(output)
     require_extra("train", "Training")

@@ -22,6 +22,7 @@ from rscount.cli import (
 from rscount.cli.failures import failures_as_one_line, prepare_streams
 from rscount.cli.interruption import exit_promptly_on_interrupt
 from rscount.support.environment import forget_foreign_data_folders
+from rscount.support.flags import in_terminal
 
 _OWN_PROCESS = object()
 """The context's object where rscount is the program, and not called from another."""
@@ -33,8 +34,12 @@ class _Group(click.Group):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with failures_as_one_line():
-            return super().invoke(ctx)
+        before = in_terminal.set(True)
+        try:
+            with failures_as_one_line():
+                return super().invoke(ctx)
+        finally:
+            in_terminal.reset(before)
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})

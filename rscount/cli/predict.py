@@ -53,6 +53,7 @@ _COORDINATE_NOTES = {
 @click.option("--zones-out", metavar="FILE", help="The zones with their counts, as a layer or CSV.")
 @click.option("--density", metavar="FILE.tif", help="A raster of the count in each cell.")
 @click.option("--report", metavar="FILE.html", help="A page with an overview and sample patches.")
+@click.option("--picture", metavar="FILE.png", help="A picture of the points over the imagery.")
 @click.option(
     "--device", default="cpu", show_default=True, metavar="cpu|cuda|auto", help="Where to count."
 )
@@ -72,7 +73,12 @@ def predict(as_json: bool, **arguments: Any) -> None:
     if as_json:
         print_json(result.to_dict(), err=to_stdout)
     else:
-        files = {"Zones": "zones_out", "Density": "density", "Report": "report"}
+        files = {
+            "Zones": "zones_out",
+            "Density": "density",
+            "Report": "report",
+            "Picture": "picture",
+        }
         print_summary(result, {name: arguments[key] for name, key in files.items()}, err=to_stdout)
 
 

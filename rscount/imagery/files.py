@@ -17,6 +17,7 @@ from rasterio.io import DatasetReader
 
 from rscount.errors import ConnectionLostError, SceneError, reason, redact
 from rscount.imagery.damage import failing_on_lost_parts
+from rscount.imagery.in_memory import RasterInMemory
 from rscount.imagery.links import as_text, name_for_gdal
 from rscount.support.environment import DATA_VARIABLES, wheel_proj_data
 
@@ -146,6 +147,8 @@ def reading_threads() -> int:
 
 
 def open_raster(source: str, **options: object) -> DatasetReader:
+    if isinstance(source, RasterInMemory):
+        return source.open()
     kind = _NEEDS_CONVERSION.get(Path(source).suffix.lower())
     if not (is_remote(source) or _GDAL_NAME.match(source) or os.path.exists(source)):
         raise SceneError(f"{display_name(source)} does not exist. Check the path.")

@@ -15,6 +15,7 @@ from rasterio.windows import Window
 
 from rscount.errors import redact
 from rscount.imagery.files import display_name, is_raster, is_remote, open_raster, reading
+from rscount.imagery.in_memory import RasterInMemory
 from rscount.imagery.scene import Scene
 
 _ASKED = 64
@@ -34,6 +35,8 @@ def fingerprint(*facts: object) -> str:
 
 def scene_version(scene: Scene) -> list[object]:
     """Facts that change when the scene, a sidecar or a VRT's source does."""
+    if isinstance(scene.source, RasterInMemory):  # Its count is never resumed.
+        return [scene.name]
     facts: list[object] = [scene.width, scene.height]
     urls = [file for file in scene.files if is_remote(file) and is_raster(Path(display_name(file)))]
     if is_remote(scene.source):

@@ -8,23 +8,40 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from rscount import limits
 from rscount.counting.results import SceneCount
-from rscount.imagery.pixels import Floats, Rect, as_rgb
+from rscount.imagery.pixels import Floats, Rect
 from rscount.imagery.view import View
 from rscount.model.file import Model
 from rscount.reports.figures import Picture, chart, data_address, picture
+from rscount.reports.picture import Marks, draw_points, scene_marks, shrunk_scene, with_scale
 from rscount.reports.rendering import write_page
 from rscount.support.palette import COLOURS
-from rscount.support.wording import describe_area, describe_model, describe_zone
+from rscount.support.wording import counted, describe_area, describe_model, describe_zone
 from rscount.vector.point_table import PointTable, Records, pixels_of
 
 if TYPE_CHECKING:
     from rscount.survey.zones import ZoneCounts
 
-_OVERVIEWS, _OVERVIEW_SIDE, _HEAT_CELLS = 4, 1000, 60
-_PATCHES, _PATCH_SIDE, _LARGEST_PATCH = 9, 256, 640
-_ROWS, _BINS = 200, 32
+_OVERVIEWS = 4
+"""Two rows of the page."""
+_OVERVIEW_SIDE = 1000
+"""Pixels: about the page's width."""
+_PIXELS_A_POINT = 120
+"""With this much of an overview for each point, single dots can be told apart."""
+_HEAT_CELLS = 60
+"""Along an overview's longer side: fine enough to tell streets from fields."""
+_SMALLEST_HEAT_CELL = 64
+"""In the model's pixels. A smaller cell holds too few objects to show a density."""
+_PATCHES = 9
+"""Three rows of three."""
+_PATCH_SIDE = 256
+"""In the model's pixels, as the network sees a patch."""
+_LARGEST_PATCH = 640
+"""In the scene's pixels, which keeps the page small."""
+_ROWS = 200
+"""Of a table, past which nobody reads."""
+_BINS = 32
+"""Of scores, as many bars as the chart has room for."""
 
 
 class CountResult(Protocol):
@@ -58,7 +75,9 @@ def write_counting_report(path: Path, result: CountResult, views: Sequence[View]
         path,
         result=result,
         area=describe_area(result.area_km2),
-        overviews=[_overview(table, index, views[index]) for index in fullest[:_OVERVIEWS]],
+        overviews=[
+            _overview(table, views, index, scenes[index].count) for index in fullest[:_OVERVIEWS]
+        ],
         patches=list(_patches(table, views)),
         scores=chart("Points by score", "score", "bars", (np.arange(_BINS) + 0.5) / _BINS, scores),
         scenes=[
@@ -71,28 +90,27 @@ def write_counting_report(path: Path, result: CountResult, views: Sequence[View]
     )
 
 
-def _same_bands(view: View, scale: float) -> View:
-    return View(view.scene, view.input_spec, view.bands, scale)
+def _overview(table: PointTable, views: Sequence[View], index: int, count: int) -> Picture:
+    """A whole scene, with its points where they are few, and otherwise their density."""
+    image = shrunk_scene(views[index], _OVERVIEW_SIDE).convert("RGB")
+    marks = scene_marks(table, views, index, image.size)
+    if count * _PIXELS_A_POINT <= image.width * image.height:
+        overlay, caption = draw_points(marks, count, image.size), counted(count, "point")
+    else:
+        patch = _SMALLEST_HEAT_CELL * image.width / views[index].extent.width
+        counts = _count_in_cells(marks, image.size, max(max(image.size) / _HEAT_CELLS, patch))
+        overlay, caption = _heat(counts), f"from yellow to red, up to {counts.max():,.0f} in a cell"
+    imagery, over = data_address(image, "jpeg"), data_address(overlay, "png")
+    return Picture(f"{table.scenes[index]}: {caption}", *image.size, imagery, {}, over)
 
 
-def _overview(table: PointTable, index: int, counted: View) -> Picture:
-    scene = counted.scene
-    scale = min(1, _OVERVIEW_SIDE / max(scene.width, scene.height))
-    view = _same_bands(counted, max(scale, 1 / limits.REDUCTION))
-    [(pixels, _)] = view.read_windows([view.extent])
-    image = Image.fromarray(as_rgb(pixels))
-    image.thumbnail((_OVERVIEW_SIDE, _OVERVIEW_SIDE))
-
-    cell = max(max(view.extent[2:]) / _HEAT_CELLS, 64 * view.scale[0] / counted.scale[0])
-    across, down = np.round(np.divide(view.extent[2:], cell)).astype(int).clip(1).tolist()
-    counts = np.zeros((down, across))
-    for records in table.chunks():
-        x, y = view.from_scene(pixels_of(records[records["scene"] == index])).T
-        spans = (0, view.extent.height), (0, view.extent.width)
-        counts += np.histogram2d(y, x, counts.shape, spans)[0]
-    caption = f"{table.scenes[index]}: from yellow to red, up to {counts.max():,.0f} in a cell"
-    heat = data_address(_heat(counts), "png")
-    return Picture(caption, *image.size, data_address(image, "jpeg"), {}, heat)
+def _count_in_cells(marks: Marks, size: tuple[int, int], cell: float) -> Floats:
+    width, height = size
+    counts = np.zeros((max(1, round(height / cell)), max(1, round(width / cell))))
+    for places, _ in marks:
+        x, y = places.T
+        counts += np.histogram2d(y, x, counts.shape, ((0, height), (0, width)))[0]
+    return counts
 
 
 def _heat(counts: Floats) -> Image.Image:
@@ -114,7 +132,7 @@ def _patches(table: PointTable, views: Sequence[View]) -> Iterator[Picture]:
         size = views[index].scene.width, views[index].scene.height
         spots.append((index, rng.random(2) * size, "anywhere"))
     for index, centre, why in spots:
-        view = _same_bands(views[index], 1)
+        view = with_scale(views[index], 1)
         side = min(round(_PATCH_SIDE / views[index].scale[0]), _LARGEST_PATCH)
         spare = np.maximum(np.subtract(view.extent[2:], side), 0)
         left, top = (

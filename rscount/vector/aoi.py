@@ -14,6 +14,7 @@ from rscount.errors import LabelError
 from rscount.imagery.files import PathLike
 from rscount.imagery.georeference import LON_LAT, Georeference, world_width
 from rscount.imagery.shapes import areas_of
+from rscount.vector.in_memory import LayerInMemory
 from rscount.vector.layers import read_layer, split_layer_name
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,9 @@ def area_readings(aoi: Aoi, crs: str | None) -> list[Area]:
     shape = shapely.union_all(shapely.get_parts(areas_of(drawn)))
     if shape.is_empty:
         raise LabelError(f"{aoi} has no polygons. Draw the area of interest as polygons.")
+    if isinstance(aoi, LayerInMemory) and layer.crs is None:  # A bare geometry is like a box.
+        guess = "The geometry of --aoi is read as longitude and latitude."
+        return [Area(shape, crs), Area(shape, LON_LAT, notes=(guess,))]
     return [Area(shape, layer.crs, split_layer_name(aoi)[0], layer.notes)]
 
 

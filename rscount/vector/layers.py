@@ -22,6 +22,7 @@ from rscount.imagery.georeference import LON_LAT, is_geographic, on_earth, same_
 from rscount.imagery.shapes import join_over_antimeridian
 from rscount.vector.cut_short import part_cut_short
 from rscount.vector.files import offline, path_to_read
+from rscount.vector.in_memory import LayerInMemory
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,6 +39,7 @@ _QGIS_OPTION = re.compile(r"\|(layername|layerid|geometrytype|subset)=")
 _DIMENSIONS = {"point": 0, "linestring": 1, "polygon": 2}
 _UNKNOWN_SHAPE = (NotImplementedError, shapely.errors.GEOSException)
 _EPSG_IN_LINK = re.compile(r"(?i)epsg(?:\.io)?\W+(?:0/)?(\d{4,5})\b")
+_CROSSING = "Shapes in {} are read as crossing the antimeridian."
 _WESTERN = "CP1252"
 _BATCH_ROWS = 16_384
 """About 15 MB of points, once each is a shape and its texts are Python's."""
@@ -87,7 +89,8 @@ def read_layer(source: PathLike) -> VectorLayer:
     """All of a layer. `source` is a file, perhaps with QGIS's options after a `|`."""
     import pyarrow as pa
 
-    check_label_file(split_layer_name(source)[0])
+    if not isinstance(source, LayerInMemory):
+        check_label_file(split_layer_name(source)[0])
     batches = list(read_batches(source))
     geometries = np.concatenate([batch.geometries for batch in batches])
     table = pa.concat_tables(batch.table for batch in batches)
@@ -103,6 +106,9 @@ def read_batches(
 
     Take the CRS from the last piece: one that the coordinates rule out is dropped from there on.
     """
+    if isinstance(source, LayerInMemory):
+        yield _from_memory(source)
+        return
     path, options = _split_options(source)
     _check_exists(path)
     with ExitStack() as stack:
@@ -120,6 +126,15 @@ def read_batches(
             if batch is None:
                 return
             yield batch
+
+
+def _from_memory(source: LayerInMemory) -> VectorLayer:
+    geometries, stated, fields, metadata = source.read()
+    crs, notes = on_earth(stated), []
+    if is_geographic(crs) and join_over_antimeridian(geometries):
+        notes.append(_CROSSING.format(source))
+        log.warning("%s", *notes)
+    return VectorLayer(_repaired(geometries), crs, fields, metadata, tuple(notes))
 
 
 @contextmanager
@@ -193,7 +208,7 @@ class _Reader:
         self._rows_read = first + len(table)
         geometries = self._shapes(table[self._column].to_numpy(), first)
         if is_geographic(self._crs) and join_over_antimeridian(geometries):
-            self._note(f"Shapes in {self._path} are read as crossing the antimeridian.")
+            self._note(_CROSSING.format(self._path))
         geometries = _repaired(geometries)
         # GDAL calls any GeoJSON without a CRS longitude and latitude, even one in metres.
         reach = np.abs(shapely.total_bounds(geometries)) if len(geometries) else np.zeros(4)

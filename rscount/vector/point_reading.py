@@ -18,6 +18,7 @@ from rscount.imagery.pixels import Floats
 from rscount.support.class_names import UNNAMED, settle_spellings
 from rscount.support.machine import return_freed_memory
 from rscount.vector.csv_positions import BOX, Rows, read_rows
+from rscount.vector.in_memory import LayerInMemory
 from rscount.vector.layers import VectorLayer, read_batches, split_layer_name
 from rscount.vector.objects import CLASS_FIELDS, layer_objects, plain_name
 from rscount.vector.point_table import PointTable
@@ -42,6 +43,8 @@ def read_points(source: PathLike) -> PointTable:
 
     Beside one class, a point that was given none is of it.
     """
+    if isinstance(source, LayerInMemory) and source.points is not None:
+        return source.points
     path = split_layer_name(source)[0]
     is_csv = path.suffix.lower() in (".csv", ".tsv")
     return _gathered(_csv_batches(path) if is_csv else _layer_batches(source), path)

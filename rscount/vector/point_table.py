@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rscount.imagery.pixels import Floats
-from rscount.vector.survey_record import SurveyRecord
+from rscount.vector.survey_record import KEY, SurveyRecord
 
 if TYPE_CHECKING:
     import geopandas
@@ -123,7 +123,10 @@ class PointTable:
         records = self.records()
         texts = {name: np.array(own, object) for name, own in self.texts.items()}
         geometry = geopandas.points_from_xy(records["xy"][:, 0], records["xy"][:, 1], crs=self.crs)
-        return geopandas.GeoDataFrame(self.columns(records, texts), geometry=geometry)
+        frame = geopandas.GeoDataFrame(self.columns(records, texts), geometry=geometry)
+        if self.record is not None:  # pandas passes it on to a selection of the rows.
+            frame.attrs[KEY] = self.record.to_json()
+        return frame
 
 
 def pixels_of(records: Records) -> Floats:
