@@ -13,6 +13,7 @@ from rscount.errors import RscountError
 from rscount.support.flags import in_terminal
 
 if TYPE_CHECKING:
+    from rscount.api.compare import Comparison, compare
     from rscount.api.demo import demo
     from rscount.api.estimate import Estimate, estimate
     from rscount.api.evaluate import Evaluation, evaluate
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Comparison",
     "Estimate",
     "Evaluation",
     "Prediction",
@@ -33,6 +35,7 @@ __all__ = [
     "RscountError",
     "Summary",
     "Training",
+    "compare",
     "demo",
     "estimate",
     "evaluate",
@@ -58,6 +61,8 @@ _HOMES = {
     "review": "api.review",
     "Estimate": "api.estimate",
     "estimate": "api.estimate",
+    "Comparison": "api.compare",
+    "compare": "api.compare",
     "Training": "api.train",
     "train": "api.train",
 }

@@ -13,5 +13,9 @@ PICTURE_SIDE = 8192
 LABEL_FILE_BYTES = 2**30
 CLASSES = 256
 PLOTS = 10_000
+COMPARED_RADIUS = 500
+"""Metres from a point to its known object."""
+COMPARED_PAIRS = 20_000_000
+"""Of a point and a known object that may match."""
 MODEL_BYTES = 2**29
 CARD_BYTES = 2**20

@@ -8,6 +8,7 @@ import click
 
 import rscount
 from rscount.cli import (
+    compare,
     demo,
     estimate,
     evaluate,
@@ -58,7 +59,8 @@ def main(ctx: click.Context) -> None:
 
 for _command in (
     demo.demo, train.train, predict.predict, evaluate.evaluate, info.info, export.export,
-    summarize.summarize, review.review, estimate.estimate, qgis_plugin.qgis_plugin,
+    summarize.summarize, review.review, estimate.estimate, compare.compare,
+    qgis_plugin.qgis_plugin,
 ):  # fmt: skip
     main.add_command(_command)
 

@@ -15,6 +15,7 @@ from rscount.support.palette import class_colour
 
 MARK = "made by rscount; replaced on its next run unless this line is removed"
 _HEAT = ("255,255,178", "254,204,92", "253,141,60", "240,59,32", "189,0,38")
+_DARK_STROKE = {"outline_color": "#000000", "outline_width": "0.25"}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 _NAME = "rscount"
@@ -40,14 +41,30 @@ def points_style(classes: Sequence[str]) -> Style:
     """Dots with a dark rim, which read on any imagery. Points with another class are grey."""
     root = _document("Symbology|Fields|Forms")
     colours = [*map(class_colour, range(len(classes))), "#c8c8c8"]
-    stroke = {"name": "circle", "size": "2.2", "outline_color": "#000000", "outline_width": "0.25"}
-    symbols = [("marker", "SimpleMarker", {"color": colour, **stroke}) for colour in colours]
+    dot = {"name": "circle", "size": "2.2", **_DARK_STROKE}
+    symbols = [("marker", "SimpleMarker", {"color": colour, **dot}) for colour in colours]
     categories = [{"value": name, "label": name} for name in classes]
     _renderer(root, "class", [*categories, {"value": "", "label": "other"}], symbols)
     # A point that is added by hand starts with the first class.
     literal = classes[0].replace("\\", "\\\\").replace("'", "''")
     _add(_add(root, "defaults"), "default", field="class", expression=f"'{literal}'")
     return _finished("points", root)
+
+
+def comparison_style() -> Style:
+    """What needs a look is large, and each status has its own shape as well as its colour."""
+    looks = {
+        "new": {"name": "circle", "size": "3", "color": "#ffd400"},
+        "missing": {"name": "diamond", "size": "3.6", "color": "#ff4fd8"},
+        "second point": {"name": "circle", "size": "1.4", "color": "#ffd400"},
+        "matched": {"name": "square", "size": "1.4", "color": "#00e5ff"},
+    }
+    root = _document("Symbology")
+    symbols = [("marker", "SimpleMarker", look | _DARK_STROKE) for look in looks.values()]
+    # A new point with a distance is at a known object that has another point.
+    kind = """if("status" = 'new' AND "distance" IS NOT NULL, 'second point', "status")"""
+    _renderer(root, kind, [{"value": name, "label": name} for name in looks], symbols)
+    return _finished("comparison", root)
 
 
 def plots_style() -> Style:

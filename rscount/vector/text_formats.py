@@ -13,7 +13,7 @@ from rscount.vector.point_table import PointTable
 from rscount.vector.survey_record import KEY
 from rscount.vector.text_columns import Column, choices, decimals, joined
 
-_COORDINATE_DIGITS = 8
+COORDINATE_DIGITS = 8
 """A millimetre, in degrees."""
 # Without this member, readers take any GeoJSON for longitude and latitude.
 _UNPLACED = {"type": "name", "properties": {"name": 'LOCAL_CS["Image",UNIT["unknown",1]]'}}
@@ -75,8 +75,8 @@ def _lines(
         if table.crs:
             xy = wrapped(reproject(xy, table.crs, LON_LAT), 0, LON_LAT)
         columns: dict[str, Column] = {
-            "x": decimals(xy[:, 0], _COORDINATE_DIGITS, null),
-            "y": decimals(xy[:, 1], _COORDINATE_DIGITS, null),
+            "x": decimals(xy[:, 0], COORDINATE_DIGITS, null),
+            "y": decimals(xy[:, 1], COORDINATE_DIGITS, null),
         }
         for name, _, digits in table.fields:
             if digits is None:
