@@ -95,7 +95,7 @@ def take_turns(commands: dict[Any, Sequence[object]], rounds: int) -> dict[Any, 
     return {name: sorted(run[name] for run in runs)[rounds // 2] for name in commands}
 
 
-def predicting(scene: Path, output: Path | None) -> tuple[object, ...]:
+def predicting(scene: Path | str, output: Path | None) -> tuple[object, ...]:
     written = () if output is None else ("-o", output, "--overwrite")
     return *RSCOUNT, "predict", scene, "--model", "trees", "--json", "-q", *written
 

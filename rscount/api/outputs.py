@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rscount.api.prediction import Prediction
+from rscount.counting.results import file_views, files_of
 from rscount.errors import OutputError, SettingError
 from rscount.imagery.files import PathLike
 from rscount.imagery.ground import Ground, Overlap
@@ -112,7 +113,8 @@ class Outputs:
         if self._report is not None:
             from rscount.reports.counting import write_counting_report
 
-            self._write(self._report, lambda to: write_counting_report(to, result, views))
+            files = file_views(views)
+            self._write(self._report, lambda to: write_counting_report(to, result, files))
         if self._picture is not None:
             self._write(self._picture, lambda to: result.picture().save(to, compress_level=_QUICK))
         if (points := self.points) is not None:
@@ -124,12 +126,11 @@ class Outputs:
 
     def _record(self, table: PointTable, views: Sequence[View]) -> SurveyRecord:
         scenes = {}
-        for name, view in zip(table.scenes, views, strict=True):
-            bounds = view.scene.georeference.bounds(table.crs)
+        for name, (file, view) in zip(table.scenes, files_of(views), strict=True):
+            bounds = file.georeference.bounds(table.crs)
             scenes[name] = CountedScene(float(view.scale.mean()), bounds)
-        if self._area is None:
-            return SurveyRecord(scenes, table.crs, overlap=self._overlap)
-        return SurveyRecord(scenes, table.crs, self._area.shape.wkt, self._area.crs, self._overlap)
+        aoi, aoi_crs = (self._area.shape.wkt, self._area.crs) if self._area else (None, None)
+        return SurveyRecord(scenes, table.crs, aoi, aoi_crs, self._overlap, views[0].model_gsd)
 
     def _write(self, output: Path, write: Callable[[Path], object]) -> None:
         write_whole(output, write, overwrite=output in self._replaceable)

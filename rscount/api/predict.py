@@ -22,6 +22,7 @@ from rscount.errors import SettingError, reason
 from rscount.imagery.files import PathLike, gdal_settings
 from rscount.imagery.fingerprint import fingerprint
 from rscount.imagery.gathering import gather_scenes
+from rscount.imagery.joining import join_chips
 from rscount.imagery.view import View
 from rscount.model.file import Model, load_model
 from rscount.support.machine import available_cores, return_freed_memory
@@ -95,8 +96,10 @@ def predict(
     sources = [scenes] if isinstance(scenes, str | os.PathLike) else list(scenes)
 
     with gdal_settings(threads):
-        opened, left_out = gather_scenes(sources, gsd)
-        views = view_scenes(opened, loaded, bands, scale)
+        model_gsd = loaded.card.gsd if scale is None else None
+        opened, left_out = gather_scenes(sources, gsd, model_gsd)
+        joined = join_chips(opened, counts_overlap_twice=overlap == "keep")
+        views = view_scenes(joined, loaded, bands, scale)
         mosaic = Mosaic(views, overlap)
         area = None if aoi is None else read_area(aoi, [v.scene.georeference for v in views])
         inputs = [file for view in views for file in view.scene.files]
@@ -108,11 +111,12 @@ def predict(
             (loaded.digest, engine.thresholds, tile_size, gsd, area and (area.shape.wkb, area.crs)),
         )
         # Only a run with an output can be resumed, and a URL's version costs a request.
-        versions = scene_versions(views) if outputs.points else [""] * len(views)
+        versions = scene_versions(views) if outputs.points else None
         workspace = outputs.workspace
         with workspace.open(resume=resume):
             try:
-                with ResumableSpool(workspace.folder / _SPOOL, run, views, versions) as spool:
+                path, margin = workspace.folder / _SPOOL, loaded.card.margin
+                with ResumableSpool(path, run, views, versions, margin) as spool:
                     _count_blocks(engine, runner, views, area, spool, progress)
                     if not spool.has_ground:
                         raise _no_ground(views, area)
@@ -161,7 +165,7 @@ def _count_blocks(
 ) -> None:
     regions = (area.in_pixels(view.scene.georeference) if area else None for view in views)
     jobs = [
-        Job(view, view.shape_from_scene(region), spool.done(index))
+        Job(view, view.region_of(region), spool.done(index))
         for index, (view, region) in enumerate(zip(views, regions, strict=True))
     ]
     if done := sum(len(job.done) for job in jobs):

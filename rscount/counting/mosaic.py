@@ -31,7 +31,9 @@ class Mosaic:
         self._overlapping: dict[int, list[int]] = defaultdict(list)
         for contact in touching:
             self._earlier[contact.later].append(contact.earlier)
-            if contact.shares_ground:
+            # Beside a mosaic with gaps, a border may run anywhere within the frames.
+            has_gaps = any(views[scene].scene.georeference.has_gaps for scene in contact[:2])
+            if contact.shares_ground or has_gaps:
                 self._overlapping[contact.later].append(contact.earlier)
                 self._overlapping[contact.earlier].append(contact.later)
         self._border_points: dict[int, Floats] = {}
@@ -50,10 +52,17 @@ class Mosaic:
         area = spool.square_metres(scene) if has_size else None
         if scene not in self._touching:
             return points, area
-        earlier = [self._surveyed(spool, i) for i in self._overlapping[scene] if i < scene]
+        earlier = self._earlier_ground(spool, scene)
         if has_size and earlier:
-            area = self._surveyed(spool, scene).without(earlier).square_metres()
+            area = self.own_ground(spool, scene).square_metres()
         return self._new_points(scene, points, earlier), area
+
+    def own_ground(self, spool: Spool, scene: int) -> SceneGround:
+        """What was surveyed in a scene, and in no earlier one."""
+        return self._surveyed(spool, scene).without(self._earlier_ground(spool, scene))
+
+    def _earlier_ground(self, spool: Spool, scene: int) -> list[SceneGround]:
+        return [self._surveyed(spool, i) for i in self._overlapping[scene] if i < scene]
 
     def _surveyed(self, spool: Spool, scene: int) -> SceneGround:
         return SceneGround(self.views[scene], spool.surveyed(scene))

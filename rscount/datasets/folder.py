@@ -136,6 +136,10 @@ class Folder:
                 self._scenes[image] = scene
         return self._scenes[image]
 
+    def readable_scenes(self) -> list[Scene]:
+        """Those of the images that opened, whether they have labels or not."""
+        return [self._scenes[image] for image in self.images if image in self._scenes]
+
     def with_ending(self, endings: Collection[str]) -> list[Path]:
         return [file for file in self.label_files if file.suffix.lower() in endings]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
 
+from rscount.datasets.adjoining import link_to_mosaics
 from rscount.datasets.checks import check_labels
 from rscount.datasets.classes import choose_classes
 from rscount.datasets.folder import Folder
@@ -18,8 +19,8 @@ from rscount.datasets.splits import complete_splits
 from rscount.datasets.types import Dataset, LabelledImage, Reading
 from rscount.errors import LabelError, SettingError, reason
 from rscount.imagery.files import PathLike
+from rscount.imagery.scene import Scene
 from rscount.imagery.selection import describe_left_out
-from rscount.imagery.tone import share_tone
 from rscount.imagery.web_tiles import other_zooms
 from rscount.support.class_names import UNNAMED
 from rscount.support.wording import counted
@@ -58,6 +59,7 @@ def load_dataset(data: Data, options: DataOptions = DataOptions()) -> Dataset:
     labels = None if options.labels is None else os.fspath(options.labels)
 
     images: list[LabelledImage] = []
+    scenes: list[Scene] = []
     readings: list[Reading] = []
     label_files: list[str] = []
     for source in dict.fromkeys(sources):
@@ -70,17 +72,19 @@ def load_dataset(data: Data, options: DataOptions = DataOptions()) -> Dataset:
             raise LabelError(f"Cannot read {name}: {reason(error)}. Check the file.") from error
         own = _labelled_ground(check_labels(own, reading, folder), reading, options)
         images += complete_splits(own, reading)
+        scenes += folder.readable_scenes()
         _note_mismatches(reading, folder)
         wanted = wanted or folder.wanted
         readings.append(reading)
         label_files += map(str, [*reading.files, *folder.consulted])
 
     images, classes = choose_classes(images, wanted)
-    share_tone([image.scene for image in images])
+    images = link_to_mosaics(images, scenes)
     notes = [note for reading in readings for note in reading.notes]
     if UNNAMED in classes and len(classes) > 1:
         notes.append(f"Labels with no class are a class of their own, called {UNNAMED}.")
-    files = [*label_files, *(file for image in images for file in image.scene.files)]
+    read = dict.fromkeys(image.mosaic or image.scene for image in images)
+    files = [*label_files, *(file for scene in read for file in scene.files)]
     return Dataset(
         layout=" + ".join(dict.fromkeys(reading.layout for reading in readings)),
         images=images,

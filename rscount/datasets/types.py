@@ -10,6 +10,7 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from rscount.errors import LabelError
+from rscount.imagery.chip_mosaic import ChipMosaic
 from rscount.imagery.scene import Scene
 from rscount.imagery.shapes import areas_of
 from rscount.support.wording import counted
@@ -84,6 +85,8 @@ class LabelledImage:
     stated_gsd: float | None = None
     """A pixel size that only the label file gives. It converts metres and resizes nothing."""
     region_is_inferred: bool = False
+    mosaic: ChipMosaic | None = None
+    """The scene that this one is a chip of, if it adjoins others."""
 
     @property
     def ground(self) -> BaseGeometry:

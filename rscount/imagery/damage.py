@@ -19,6 +19,8 @@ _LOGGERS = [logging.getLogger(name) for name in ("rasterio._env", "rasterio._err
 _LOST_PART = re.compile(
     r"Failed to read directory at offset \d+"  # A TIFF's mask or overviews.
     r"|IO error during reading of \"\w+\""  # Its georeference or nodata value.
+    # A tile of MBTiles or a GeoPackage, in each of their formats.
+    r"|Cannot parse tile data|libpng: Read Error|Premature end of JPEG|WebPDecode\w+\(\) failed"
     r"|Cannot read offset/size for strile"  # Its index of tiles.
     r"|HTTP response code on \S+: (0|408|429|5\d\d)\b"  # A sidecar that may or may not exist.
 )

@@ -26,6 +26,7 @@ PathLike = str | os.PathLike[str]
 _NEEDS_CONVERSION = {".ecw": "ECW", ".sid": "MrSID"}
 RASTER_ENDINGS = frozenset(
     {".tif", ".tiff", ".vrt", ".jp2", ".png", ".jpg", ".jpeg", ".bmp", ".webp", ".img", ".ntf"}
+    | {".mbtiles"}
     | _NEEDS_CONVERSION.keys()
 )
 CACHE_BYTES = 96 * 2**20

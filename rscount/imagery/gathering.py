@@ -14,32 +14,41 @@ from rscount.imagery.files import (
 )
 from rscount.imagery.scene import Scene
 from rscount.imagery.selection import LeftOut, describe_left_out, select_imagery
+from rscount.imagery.web_tiles import Tile, at_chosen_zoom, find_tile_sets, other_zooms, place_tile
+from rscount.support.wording import counted
 
 log = logging.getLogger(__name__)
 
 
-def open_scenes(sources: PathLike | Iterable[PathLike], gsd: float | None) -> list[Scene]:
+def open_scenes(
+    sources: PathLike | Iterable[PathLike], gsd: float | None, model_gsd: float | None = None
+) -> list[Scene]:
     """The scenes of `gather_scenes`, with a warning that names what was left out."""
-    scenes, left_out = gather_scenes(sources, gsd)
+    scenes, left_out = gather_scenes(sources, gsd, model_gsd)
     if left_out:
         log.warning("Left out: %s.", describe_left_out(left_out))
     return scenes
 
 
 def gather_scenes(
-    sources: PathLike | Iterable[PathLike], gsd: float | None
+    sources: PathLike | Iterable[PathLike], gsd: float | None, model_gsd: float | None = None
 ) -> tuple[list[Scene], list[LeftOut]]:
     """The scenes to count, each checked before any is used, and the files that are left out.
 
     Args:
         sources: Rasters, folders of them or URLs.
         gsd: Ground metres a pixel, for scenes with no georeference.
+        model_gsd: Those of the model, which decide the zoom of web tiles; None for the finest.
     """
     given = [sources] if isinstance(sources, str | os.PathLike) else sources
     names = [os.fspath(source) for source in given]
     first_names: dict[object, str] = {}
     opened, repeated = [], []
-    for source in _expand_folders(names):
+    rasters = _expand_folders(names)
+    tiles, passed_over = _tiles_to_use(rasters, model_gsd)
+    for source in rasters:
+        if source in tiles and tiles[source] is None:
+            continue
         identity = _identity(source)
         if identity in first_names:
             first = display_name(first_names[identity])
@@ -47,15 +56,21 @@ def gather_scenes(
             continue
         first_names[identity] = source
         with Scene(source, gsd) as scene:
-            opened.append(scene)
-    named = {first_names[_identity(name)] for name in names if not os.path.isdir(name)}
+            if tile := tiles.get(source):
+                place_tile(scene, tile)
+        opened.append(at_chosen_zoom(scene, model_gsd) if scene.driver == "MBTiles" else scene)
+    if placed := sum(scene.web_tile is not None for scene in opened):
+        log.info("Placed %s by number.", counted(placed, "web tile"))
+    named = {first_names.get(_identity(name), name) for name in names if not os.path.isdir(name)}
     scenes, left_out = select_imagery(opened, named)
     if not scenes:
         found = f"There is no imagery in {describe_left_out(left_out)}" if left_out else None
         raise SceneError(f"{found or 'There is no scene'}. Name a raster, a folder or a URL.")
+    for number, scene in enumerate(scenes):
+        scene.number = number
     if gsd is not None and all(scene.georeference.crs for scene in scenes):
         log.warning("--gsd is ignored, since the georeference gives the pixel size.")
-    return scenes, left_out + repeated
+    return scenes, left_out + passed_over + repeated
 
 
 def _expand_folders(names: list[str]) -> list[str]:
@@ -69,6 +84,19 @@ def _expand_folders(names: list[str]) -> list[str]:
         else:
             sources.append(name)
     return list(dict.fromkeys(sources))
+
+
+def _tiles_to_use(
+    rasters: list[str], model_gsd: float | None
+) -> tuple[dict[str, Tile | None], list[LeftOut]]:
+    """The numbers of each web tile, or None at a zoom that is not used; and those zooms."""
+    tiles: dict[str, Tile | None] = {}
+    left_out = []
+    for tile_set in find_tile_sets(rasters):
+        unused, zooms = other_zooms(tile_set, model_gsd)
+        tiles |= tile_set.tiles | dict.fromkeys(unused)
+        left_out += zooms
+    return tiles, left_out
 
 
 def _identity(source: str) -> object:

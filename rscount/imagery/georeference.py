@@ -1,5 +1,6 @@
 """Between a raster's pixels, its map coordinates and the ground."""
 
+import copy
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from rasterio.io import DatasetReader
 from shapely.geometry.base import BaseGeometry
 
 from rscount.errors import SceneError
-from rscount.imagery.pixels import Floats
+from rscount.imagery.pixels import Floats, Rect
 
 Shapes = NDArray[Any]
 """An array of geometries."""
@@ -139,8 +140,7 @@ class Georeference:
                 self._height = dataset.rpcs.height_off
             else:
                 self.kind, crs = "none", None
-        self._forward = np.reshape(self._affine[:6], (2, 3))
-        self._backward = np.reshape((~self._affine)[:6], (2, 3))
+        self._frame: BaseGeometry | None = None
         stated = crs.to_wkt() if crs else None
         self.crs = on_earth(stated)
         self._metres_a_unit: float | None = None
@@ -148,14 +148,43 @@ class Georeference:
             self._metres_a_unit = _parse(stated).axis_info[0].unit_conversion_factor
         self._gsd = gsd
 
+    @property
+    def coefficients(self) -> tuple[float, ...]:
+        """a to f of x = a·col + b·row + c and y = d·col + e·row + f."""
+        return tuple(self._affine[:6])
+
+    @property
+    def frame(self) -> BaseGeometry:
+        """The pixels that any file holds: all of them, but for the gaps of a mosaic."""
+        return self._frame or shapely.box(0, 0, self.width, self.height)
+
+    @property
+    def has_gaps(self) -> bool:
+        return self._frame is not None and self._frame.area < self.width * self.height
+
+    def over(self, span: Rect, frame: BaseGeometry) -> "Georeference":
+        """The same grid over another `span` of its pixels, of which files hold only `frame`."""
+        wider = copy.copy(self)
+        for cached in ("pixel_size", "_centre_x"):
+            vars(wider).pop(cached, None)
+        a, b, _, d, e, _ = self.coefficients
+        [(left, top)] = self.to_map(np.array([span[:2]], float)).tolist()
+        wider._affine = rasterio.Affine(a, b, left, d, e, top)
+        wider.width, wider.height, wider._frame = span.width, span.height, frame
+        return wider
+
     def to_map(self, pixels: Floats, crs: str | None = None) -> Floats:
         """Map coordinates in the raster's CRS, or in `crs`."""
         if self._control is None or not len(pixels):
-            xy = _apply(self._forward, pixels)
+            xy = _apply(self._affine, pixels)
         else:
             with self._control_transformer() as transformer:
                 cols, rows = pixels.T
                 xy = np.column_stack(transformer.xy(rows, cols, self._height, offset="ul"))
+        return self.in_crs(xy, crs)
+
+    def in_crs(self, xy: Floats, crs: str | None) -> Floats:
+        """Coordinates in the raster's CRS as those of `crs`, if one is given."""
         xy = reproject(xy, self.crs, crs)
         return wrapped(xy, 0, LON_LAT) if crs == LON_LAT and self.crs else xy
 
@@ -166,7 +195,7 @@ class Georeference:
         xy = wrapped(reproject(xy, crs, self.crs), self._centre_x, self.crs)
         with np.errstate(invalid="ignore"):  # A point that a CRS cannot hold is infinite.
             if self._control is None or not len(xy):
-                return _apply(self._backward, xy)
+                return _apply(~self._affine, xy)
         with self._control_transformer() as transformer:
             rows, cols = transformer.rowcol(xy[:, 0], xy[:, 1], self._height, op=np.positive)
         return np.column_stack([cols, rows])
@@ -297,7 +326,7 @@ def clipped(shapes: Shapes, window: BaseGeometry) -> Shapes:
     return parts
 
 
-def _apply(affine: Floats, xy: Floats) -> Floats:
-    a, b, c, d, e, f = affine.ravel().tolist()
+def _apply(affine: rasterio.Affine, xy: Floats) -> Floats:
+    a, b, c, d, e, f = affine[:6]
     x, y = xy.T
     return np.column_stack([a * x + b * y + c, d * x + e * y + f])

@@ -25,7 +25,7 @@ from rscount.imagery.shapes import Contact, areas_of, contacts
 
 Overlap = Literal["merge", "keep"]
 
-_MOSTLY = 0.6
+MOSTLY = 0.6
 """Scenes that share more of their ground may be two dates, and not tiles of one survey."""
 _FLAT_METRES = 20_000
 """Over a shape this wide, a map's scale at its centroid is its mean scale."""
@@ -218,7 +218,7 @@ def check_overlap_setting(
     if overlap not in (None, "merge", "keep"):
         raise SettingError(f"The overlap must be merge or keep, not {overlap!r}.")
     for earlier, later, share in touching:
-        if overlap is None and share > _MOSTLY:
+        if overlap is None and share > MOSTLY:
             raise SceneError(
                 f"{scenes[earlier].name} and {scenes[later].name} cover mostly the same ground "
                 f"({share:.0%}). Pass --overlap keep to count each in full, as for two dates, or "

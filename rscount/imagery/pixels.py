@@ -47,6 +47,11 @@ class Rect(NamedTuple):
             slice(self.left - outer.left, self.right - outer.left),
         )
 
+    def seen_from(self, outer: "Rect") -> "Rect":
+        """This rectangle with the corner of `outer` as the origin."""
+        left, top = self.left - outer.left, self.top - outer.top
+        return Rect(left, top, left + self.width, top + self.height)
+
     def split(self, width: int, height: int) -> list["Rect"]:
         return [
             Rect(left, top, left + width, top + height).clipped(self)

@@ -47,16 +47,19 @@ _STRIP_CACHE_BYTES = 8 * 2**20
 class Scene:
     """Its facts stay readable after `close`, and the file opens again when pixels are needed."""
 
-    def __init__(self, source: str, gsd: float | None = None) -> None:
+    def __init__(self, source: str, gsd: float | None = None, zoom: int | None = None) -> None:
+        """`zoom` is the level of an MBTiles file to read, if not its finest."""
         self.source = source
         self.name = display_name(source)
         # The file is opened again later, perhaps from another working folder or on a worker.
         self._address = os.path.abspath(source) if os.path.exists(source) else source
         self._open: dict[int | None, DatasetReader] = {}
         self._sample: NDArray[Any] | None = None
-        self._reopening: dict[str, str] = {}
+        self._reopening: dict[str, object] = {} if zoom is None else {"ZOOM_LEVEL": zoom}
         self.peers: tuple[Scene, ...] = ()
         """The chips whose tone this one shares; see `tone.share_tone`."""
+        self.number = 0
+        """Its position among the rasters that were named."""
         self.web_tile: str | None = None
         """The `z/x/y` that gave it its place, if its name did."""
         self._urls: list[str] = []
@@ -75,6 +78,7 @@ class Scene:
             _refuse_unusable(dataset, self.name)
             if dataset.driver == "VRT":
                 refuse_stale_sources(dataset, self.files)
+            self.driver: str = dataset.driver
             self.width: int = dataset.width
             self.height: int = dataset.height
             self.dtype: str = dataset.dtypes[0]
@@ -98,6 +102,11 @@ class Scene:
                 f"The coordinates of {self.name} do not exist in its CRS. "
                 "Assign the right CRS (in QGIS: Raster > Projections > Assign Projection)."
             )
+
+    @property
+    def chips(self) -> "tuple[Scene, ...]":
+        """The rasters that points name: those of a mosaic, or else this one."""
+        return (self,)
 
     def __enter__(self) -> Self:
         return self
@@ -155,7 +164,8 @@ class Scene:
     def level_for(self, reduction: float) -> tuple[int | None, Rect]:
         """The coarsest overview that is still twice as fine as needed, and its extent."""
         level = None
-        if reduction >= 4 and self._palette is None:
+        # GDAL gives MBTiles an overview for every zoom, even those that the file lacks.
+        if reduction >= 4 and self._palette is None and self.driver != "MBTiles":
             factors = self._overview_factors
             usable = [i for i, factor in enumerate(factors) if factor <= reduction / 2]
             level = max(usable, key=factors.__getitem__, default=None)

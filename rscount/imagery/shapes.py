@@ -39,6 +39,18 @@ def areas_of(shape: BaseGeometry) -> shapely.MultiPolygon:
     return shapely.MultiPolygon([part for part in parts if isinstance(part, shapely.Polygon)])
 
 
+def union_of(rects: NDArray[np.intp]) -> BaseGeometry:
+    """The area of N × 4 rectangles. Those side by side are first made one, which is far quicker."""
+    left, top, right, bottom = rects[np.lexsort((rects[:, 0], rects[:, 3], rects[:, 1]))].T
+    is_same_row = (top[1:] == top[:-1]) & (bottom[1:] == bottom[:-1])
+    goes_on = is_same_row & (left[1:] <= right[:-1])
+    starts = np.flatnonzero(np.append(True, ~goes_on))
+    runs = shapely.box(
+        left[starts], top[starts], np.maximum.reduceat(right, starts), bottom[starts]
+    )
+    return shapely.union_all(runs).simplify(0)
+
+
 def join_over_antimeridian(shapes: Shapes) -> bool:
     """Mend in place the shapes, in degrees, whose longitudes jump from 179 to -179.
 
@@ -197,10 +209,10 @@ def contacts(rasters: Sequence[Georeference]) -> list[Contact]:
         return []
     crs = None if all(same_crs(rasters[i].crs, rasters[placed[0]].crs) for i in placed) else LON_LAT
     about = rasters[placed[0]].centre_x(crs)
-    frames = {i: shapely.box(0, 0, rasters[i].width, rasters[i].height) for i in placed}
+    frames = {i: rasters[i].frame for i in placed}
     outlines = shapely.make_valid([rasters[i].shape_to_map(frames[i], crs, about) for i in placed])
     areas = shapely.area(outlines)
-    pixel = np.sqrt(areas / [rasters[i].width * rasters[i].height for i in placed])
+    pixel = np.sqrt(areas / [frames[i].area for i in placed])
     a, b = shapely.STRtree(outlines).query(outlines, "dwithin", pixel)
     a, b = a[a < b], b[a < b]
     overlaps = shapely.area(shapely.intersection(outlines[a], outlines[b]))

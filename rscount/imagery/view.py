@@ -71,6 +71,7 @@ class View:
     ) -> None:
         """`is_found` says that `scale` was worked out from the imagery."""
         self.scene, self.input_spec, self.scale_is_found = scene, input_spec, is_found
+        self._given_scale = scale
         self.bands = scene.bands.select(input_spec.bands, bands)
         size = scene.georeference.pixel_size
         across, down = (scale, scale) if scale else _scale_for(scene, input_spec, size)
@@ -129,6 +130,22 @@ class View:
         """The first three bands, for no model in particular."""
         bands = tuple(scene.bands.colours)[:3]
         return cls(scene, InputSpec(("",) * len(bands)), bands, scale)
+
+    @property
+    def model_gsd(self) -> float | None:
+        """The pixel size that the scene is brought to; None where a scale was given instead."""
+        is_given = self._given_scale is not None and not self.scale_is_found
+        return None if is_given else self.input_spec.gsd
+
+    def of(self, scene: Scene) -> "View":
+        """The same bands and scale of another scene: a chip of this one, or its mosaic."""
+        scale, is_found = self._given_scale, self.scale_is_found
+        return View(scene, self.input_spec, self.bands, scale, is_found=is_found)
+
+    def region_of(self, shape: BaseGeometry | None) -> BaseGeometry | None:
+        """Where to read: in `shape`, of the scene's pixels, or else wherever a file has pixels."""
+        raster = self.scene.georeference
+        return self.shape_from_scene(raster.frame if shape is None and raster.has_gaps else shape)
 
     def to_scene(self, xy: Floats) -> Floats:
         pixels: Floats = xy / self.scale

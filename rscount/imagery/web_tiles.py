@@ -4,10 +4,12 @@ import logging
 import math
 import os
 import re
+import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -189,6 +191,26 @@ def choose_zoom(pixel_sizes: dict[int, float], model_gsd: float | None) -> int:
     coarsest = (model_gsd or 0) * (1 + SAME_SCALE)
     fine_enough = [zoom for zoom, size in pixel_sizes.items() if size <= coarsest]
     return min(fine_enough, default=max(pixel_sizes))
+
+
+def at_chosen_zoom(mbtiles: Scene, model_gsd: float | None) -> Scene:
+    """An MBTiles file, which opens at its finest zoom, at the one that `choose_zoom` picks."""
+    size = mbtiles.georeference.pixel_size
+    if size is None or model_gsd is None or not os.path.isfile(mbtiles.source):
+        return mbtiles
+    address = Path(mbtiles.source).absolute().as_uri() + "?mode=ro"
+    try:
+        with closing(sqlite3.connect(address, uri=True)) as file:
+            zooms = [zoom for (zoom,) in file.execute("SELECT DISTINCT zoom_level FROM tiles")]
+            stated = file.execute("SELECT value FROM metadata WHERE name = 'maxzoom'").fetchone()
+    except sqlite3.Error as error:
+        raise SceneError(f"Cannot read {mbtiles.name}: {error}. Get a whole copy.") from error
+    opened_at = int(stated[0]) if stated else max(zooms, default=0)
+    sizes = {zoom: max(size) * 2.0 ** (opened_at - zoom) for zoom in zooms if zoom <= opened_at}
+    if not sizes:
+        return mbtiles
+    with Scene(mbtiles.source, zoom=choose_zoom(sizes, model_gsd)) as scene:
+        return scene
 
 
 def other_zooms(

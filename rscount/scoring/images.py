@@ -1,10 +1,14 @@
 """Counting labelled images, for `evaluate` and for training's validation alike."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+import shapely
 
+from rscount.counting.decoding import INNER, Detections
 from rscount.counting.engine import Engine, Job
+from rscount.counting.merging import merge
+from rscount.datasets.adjoining import by_mosaic, corner_in_mosaic, ground_in_mosaic, join_group
 from rscount.datasets.types import LabelledImage
 from rscount.errors import SettingError
 from rscount.imagery.pixels import Floats
@@ -15,6 +19,8 @@ from rscount.support.units import Length
 from rscount.vector.objects import Objects
 
 _POINT_RADIUS = Length(10, "model px")
+_OFF_THE_BORDER = 1e-6
+"""Pixels that take a point on the border of two chips into just one of them."""
 
 
 def default_radius(images: Iterable[LabelledImage]) -> Length:
@@ -44,6 +50,7 @@ def count_images(
     *,
     progress: bool = False,
 ) -> list[ImageResult]:
+    """A result for each image. Chips that adjoin are counted as one scene, and scored apart."""
     pairs = list(zip(images, views, strict=True))
     image_results = [
         ImageResult(
@@ -54,9 +61,37 @@ def count_images(
         )
         for image, view in pairs
     ]
-    jobs = [Job(view, view.shape_from_scene(image.region)) for image, view in pairs]
-    fill_image_results(engine, jobs, image_results, progress=progress)
+    groups, jobs, whole_views, whole_results = by_mosaic(images), [], [], []
+    for group in groups:
+        first, whole = group[0], join_group([images[number] for number in group])
+        is_mosaic = images[first].mosaic is not None
+        view = views[first].of(whole.scene) if is_mosaic else views[first]
+        jobs.append(Job(view, view.shape_from_scene(whole.region)))
+        whole_views.append(view)
+        own = image_results[first]
+        whole_results.append(own._replace(passes=[]) if is_mosaic else own)
+    fill_image_results(engine, jobs, whole_results, progress=progress)
+    for group, view, result in zip(groups, whole_views, whole_results, strict=True):
+        if images[group[0]].mosaic is not None:
+            dealt = _deal_to_chips(result, view, [pairs[number] for number in group])
+            for number, found in zip(group, dealt, strict=True):
+                image_results[number].passes.append((0, found))
     return image_results
+
+
+def _deal_to_chips(
+    result: ImageResult, mosaic: View, chips: Sequence[tuple[LabelledImage, View]]
+) -> Iterator[Detections]:
+    """The points of a mosaic that lie on each chip's ground, in the pixels of that chip's view."""
+    found = np.concatenate(list(merge(result.passes)))
+    found["seam_role"] = INNER
+    pixels = mosaic.to_scene(found["xy"])
+    tree = shapely.STRtree(np.asarray(shapely.points(pixels + _OFF_THE_BORDER)))
+    for image, view in chips:
+        inside = np.sort(tree.query(ground_in_mosaic(image), "intersects"))
+        own = found[inside]
+        own["xy"] = view.from_scene(pixels[inside] - corner_in_mosaic(image))
+        yield own
 
 
 def fill_image_results(

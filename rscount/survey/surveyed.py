@@ -15,6 +15,7 @@ from rscount.imagery.files import PathLike, gdal_settings
 from rscount.imagery.gathering import open_scenes
 from rscount.imagery.georeference import LON_LAT
 from rscount.imagery.ground import Ground, Overlap
+from rscount.imagery.joining import join_chips
 from rscount.imagery.pixels import Mask
 from rscount.imagery.scene import Scene
 from rscount.imagery.scene_ground import SceneGround
@@ -45,7 +46,7 @@ def surveyed_ground(
     """
     record = record or SurveyRecord({})
     with gdal_settings(available_cores()):
-        opened = open_scenes(scenes, gsd)
+        opened = open_scenes(scenes, gsd, record.model_gsd)
         area = None if aoi is None else read_area(aoi, [scene.georeference for scene in opened])
         areas = [] if area is None else [area]
         if record.aoi is not None:
@@ -57,11 +58,11 @@ def surveyed_ground(
             frames = [shapely.box(*scene.bounds) for scene in record.scenes.values()]
             if frames and record.crs:
                 areas.append(Area(shapely.union_all(frames), record.crs))
-        parts = []
-        for scene, scale in counted:
-            view = View.to_look_at(scene, scale)
-            parts.append(SceneGround.read(view, view.shape_from_scene(_region(areas, scene))))
-    ground = Ground(parts, record.overlap or overlap)
+        scales, overlap, parts = dict(counted), record.overlap or overlap, []
+        for scene in join_chips(list(scales), counts_overlap_twice=overlap == "keep"):
+            view = View.to_look_at(scene, scales[scene.chips[0]])
+            parts.append(SceneGround.read(view, view.region_of(_region(areas, scene))))
+    ground = Ground(parts, overlap)
     ground.notes = area.notes if area else ()
     if ground.shape.is_empty:
         raise SceneError(
@@ -95,7 +96,8 @@ def _region(areas: Sequence[Area], scene: Scene) -> BaseGeometry | None:
 
 def scenes_named(names: Sequence[str], scenes: Sequence[Scene]) -> NDArray[np.intp]:
     """For each name that points carry, which is the end of a path, its scene; -1 for none."""
-    paths = [os.path.abspath(scene.name) for scene in scenes]
+    paths = [os.path.abspath(chip.name) for scene in scenes for chip in scene.chips]
+    scene_of = [index for index, scene in enumerate(scenes) for _ in scene.chips]
     by_file_name = defaultdict(list)
     for index, path in enumerate(paths):
         by_file_name[os.path.basename(path)].append(index)
@@ -104,7 +106,7 @@ def scenes_named(names: Sequence[str], scenes: Sequence[Scene]) -> NDArray[np.in
         namesakes, tail = by_file_name[os.path.basename(name)], os.path.normpath(f"/{name}")
         exact = [index for index in namesakes if paths[index] == os.path.abspath(name)]
         fitting = exact or [index for index in namesakes if paths[index].endswith(tail)]
-        indices.append(fitting[0] if len(fitting) == 1 else -1)
+        indices.append(scene_of[fitting[0]] if len(fitting) == 1 else -1)
     return np.array(indices, np.intp)
 
 

@@ -12,6 +12,7 @@ import msgspec
 import torch
 
 import rscount
+from rscount.datasets.adjoining import join_images
 from rscount.datasets.types import Dataset, LabelledImage
 from rscount.imagery.tone import levels_of_crops
 from rscount.imagery.view import InputSpec, View
@@ -167,7 +168,7 @@ class _Run:
         return card, export(network, samples, with_estimator)
 
     def _cache(self, split: str, input_spec: InputSpec, folder: Path) -> list[CachedRegion]:
-        images, radius = self.dataset.split(split), self._radius
+        images, radius = join_images(self.dataset.split(split)), self._radius
         views, regions = self._views(images, input_spec), []
         with progress_bar(self.progress, f"Reading {split}", len(images), unit="image") as bar:
             for number, (image, view) in enumerate(zip(images, views, strict=True)):

@@ -33,6 +33,8 @@ class SurveyRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     """The area of interest as WKT."""
     aoi_crs: str | None = None
     overlap: Literal["merge", "keep"] | None = None
+    model_gsd: float | None = None
+    """The model's pixel size, which decided the zoom of any web tiles."""
 
     def to_json(self) -> str:
         """One line of ASCII."""
