@@ -49,11 +49,21 @@ def test_a_smaller_picture_and_a_scene_stored_south_up(scene, count):
 
 
 def test_neighbours_make_one_map(scene, count):
-    east = save(Path("east.tif"), scene.pixels[:, :, 200:], transform=shifted(200))
+    east = save(Path("east.tif"), scene.pixels[:, :, 200:], transform=shifted(200.4))
     west = save(Path("west.tif"), scene.pixels[:, :, :210])
     picture = count([east, west]).picture()
     assert picture.size == (420, 330)
     assert share_marked(picture, above_the_legend(scene.points)) > 0.95
+
+
+def test_joined_chips_are_drawn_as_the_scene_that_they_were_cut_from(scene, count):
+    for left in (280, 0, 140):
+        chip = scene.pixels[..., left : left + 140]
+        save(Path(f"chips/{left}.tif"), chip, transform=shifted(left))
+    picture = count("chips", report="report.html").picture()
+    assert picture.size == (420, 330)
+    assert share_marked(picture, above_the_legend(scene.points)) > 0.95
+    assert "0.tif and 2 more" in Path("report.html").read_text()
 
 
 def test_scenes_that_make_no_map_lie_side_by_side(scene, count):

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
-from drawn import TRANSFORM, UTM, assert_refused, on_map, point_layer, run, save
+from drawn import TRANSFORM, UTM, assert_refused, on_map, point_layer, run, save, shifted
 from rasterio.vrt import WarpedVRT
 
 import rscount
@@ -111,6 +111,15 @@ def test_open_datasets_are_counted_and_left_open(count, scene, counted):
             use()
 
 
+def test_datasets_that_adjoin_count_each_object_once(count, scene, counted):
+    west = save(Path("west.tif"), scene.pixels[..., :210])
+    east = save(Path("east.tif"), scene.pixels[..., 210:], transform=shifted(210))
+    with rasterio.open(west) as first, rasterio.open(east) as second:
+        result = count([WarpedVRT(first), WarpedVRT(second)], "points.gpkg")
+    assert result.count == pytest.approx(counted.count, abs=2)
+    assert set(result.points["scene"]) == {"<dataset 1>", "<dataset 2>"}
+
+
 def test_a_dataset_is_read_as_it_was_opened_and_its_file_is_safe(count, scene):
     with rasterio.open(save(Path("own.tif"), scene.pixels), "r+") as dataset:
         dataset.build_overviews([2])
@@ -163,6 +172,13 @@ def test_a_review_is_drawn_from_a_prediction_and_taken_back(count, scene):
         assert rscount.review(result, output=review, plots=2, extend=True).plots == 5
         with pytest.raises(RscountError, match="plot 1 is not"):
             rscount.estimate(review)
+
+
+def test_a_prediction_is_compared_with_a_frame_and_the_comparison_is_points(scene, counted, halves):
+    comparison = rscount.compare(counted, point_layer(scene.points[10:]).to_crs(4326))
+    assert (comparison.new, comparison.missing) == (10, 0)
+    assert rscount.summarize(comparison, halves).count == counted.count
+    assert rscount.compare(counted.points, counted).matched == counted.count
 
 
 def test_training_takes_arrays_and_frames_and_its_result_is_a_model(scene, counted, model):

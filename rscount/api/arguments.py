@@ -37,6 +37,7 @@ def for_python(command: Callable[..., Any]) -> Callable[..., Any]:
     own = inspect.signature(command)
     signature = _with_placement(own) if own.parameters.keys() & SCENES else own
     hints = typing.get_type_hints(command)
+    hints.pop("settings", None)  # A recipe checks its own.
 
     @functools.wraps(command)
     def function(*positional: Any, **named: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rscount.api.prediction import Prediction
-from rscount.counting.results import file_views, files_of
+from rscount.counting.results import files_of
 from rscount.errors import OutputError, SettingError
 from rscount.imagery.files import PathLike
 from rscount.imagery.ground import Ground, Overlap
@@ -113,8 +113,7 @@ class Outputs:
         if self._report is not None:
             from rscount.reports.counting import write_counting_report
 
-            files = file_views(views)
-            self._write(self._report, lambda to: write_counting_report(to, result, files))
+            self._write(self._report, lambda to: write_counting_report(to, result, views))
         if self._picture is not None:
             self._write(self._picture, lambda to: result.picture().save(to, compress_level=_QUICK))
         if (points := self.points) is not None:

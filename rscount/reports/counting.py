@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from rscount.counting.results import SceneCount
+from rscount.counting.results import SceneCount, file_views
 from rscount.imagery.pixels import Floats, Rect
 from rscount.imagery.view import View
 from rscount.model.file import Model
 from rscount.reports.figures import Picture, chart, data_address, picture
-from rscount.reports.picture import Marks, draw_points, scene_marks, shrunk_scene, with_scale
+from rscount.reports.picture import CountedScenes, Marks, draw_points, shrunk_scene, with_scale
 from rscount.reports.rendering import write_page
 from rscount.support.palette import COLOURS
 from rscount.support.wording import counted, describe_area, describe_model, describe_zone
@@ -66,6 +66,7 @@ class CountResult(Protocol):
 def write_counting_report(path: Path, result: CountResult, views: Sequence[View]) -> None:
     table, scenes = result.table, result.scenes
     fullest = sorted(range(len(scenes)), key=lambda index: -scenes[index].count)
+    whole = CountedScenes(table, views)
     scores = np.zeros(_BINS)
     for records in table.chunks():
         scores += np.histogram(records["score"], _BINS, (0, 1))[0]
@@ -75,10 +76,8 @@ def write_counting_report(path: Path, result: CountResult, views: Sequence[View]
         path,
         result=result,
         area=describe_area(result.area_km2),
-        overviews=[
-            _overview(table, views, index, scenes[index].count) for index in fullest[:_OVERVIEWS]
-        ],
-        patches=list(_patches(table, views)),
+        overviews=[_overview(whole, number) for number in whole.fullest(_OVERVIEWS)],
+        patches=list(_patches(table, file_views(views))),
         scores=chart("Points by score", "score", "bars", (np.arange(_BINS) + 0.5) / _BINS, scores),
         scenes=[
             (scenes[index].scene, f"{scenes[index].count:,}", describe_area(scenes[index].area_km2))
@@ -90,18 +89,19 @@ def write_counting_report(path: Path, result: CountResult, views: Sequence[View]
     )
 
 
-def _overview(table: PointTable, views: Sequence[View], index: int, count: int) -> Picture:
+def _overview(scenes: CountedScenes, number: int) -> Picture:
     """A whole scene, with its points where they are few, and otherwise their density."""
-    image = shrunk_scene(views[index], _OVERVIEW_SIDE).convert("RGB")
-    marks = scene_marks(table, views, index, image.size)
+    view, count = scenes.views[number], int(scenes.counts[number])
+    image = shrunk_scene(view, _OVERVIEW_SIDE).convert("RGB")
+    marks = scenes.marks(number, image.size)
     if count * _PIXELS_A_POINT <= image.width * image.height:
         overlay, caption = draw_points(marks, count, image.size), counted(count, "point")
     else:
-        patch = _SMALLEST_HEAT_CELL * image.width / views[index].extent.width
+        patch = _SMALLEST_HEAT_CELL * image.width / view.extent.width
         counts = _count_in_cells(marks, image.size, max(max(image.size) / _HEAT_CELLS, patch))
         overlay, caption = _heat(counts), f"from yellow to red, up to {counts.max():,.0f} in a cell"
     imagery, over = data_address(image, "jpeg"), data_address(overlay, "png")
-    return Picture(f"{table.scenes[index]}: {caption}", *image.size, imagery, {}, over)
+    return Picture(f"{scenes.name(number)}: {caption}", *image.size, imagery, {}, over)
 
 
 def _count_in_cells(marks: Marks, size: tuple[int, int], cell: float) -> Floats:

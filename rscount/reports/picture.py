@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from rscount import limits
+from rscount.counting.results import files_of
 from rscount.imagery.pixels import Floats, Rect, as_rgb
 from rscount.imagery.view import View
 from rscount.support.palette import class_colour
@@ -48,11 +49,11 @@ def draw_picture(table: PointTable, views: Sequence[View], size: int) -> Image.I
         size: The most pixels a side. Imagery is never enlarged.
     """
     if len(views) == 1:
-        picture = _scene_with_points(table, views, 0, size)
+        picture = _scene_with_points(CountedScenes(table, views), 0, size)
     elif (corners := _corners_on_one_map(views)) is not None:
         picture = _map_with_points(table, views, corners, size)
     else:
-        picture = _panels(table, views, size)
+        picture = _panels(CountedScenes(table, views), size)
     if len(table.classes) > 1:
         _add_legend(picture, table.class_counts())
     return picture.convert("RGB")
@@ -75,14 +76,35 @@ def with_scale(view: View, scale: float) -> View:
     return View(view.scene, view.input_spec, view.bands, scale)
 
 
-def scene_marks(
-    table: PointTable, views: Sequence[View], index: int, size: tuple[int, int]
-) -> Marks:
-    """The points of one scene, in a picture of it that has this size."""
-    view = views[index]
-    for records in table.chunks():
-        own = records[records["scene"] == index]
-        yield view.from_scene(pixels_of(own)) * size / view.extent[2:], own["class"]
+class CountedScenes:
+    """The scenes of a count with their points. Chips that were joined are one scene."""
+
+    def __init__(self, table: PointTable, views: Sequence[View]) -> None:
+        self.table, self.views = table, views
+        numbers = {view: number for number, view in enumerate(views)}
+        self._view_of_file = np.array([numbers[view] for _, view in files_of(views)])
+        self.counts = np.zeros(len(views), np.int64)
+        for records in table.chunks():
+            self.counts += np.bincount(self._view_of_file[records["scene"]], minlength=len(views))
+
+    def fullest(self, most: int) -> list[int]:
+        """The numbers of the scenes with the most points."""
+        return list(np.argsort(-self.counts, kind="stable")[:most].tolist())
+
+    def name(self, number: int) -> str:
+        first, *others = np.flatnonzero(self._view_of_file == number).tolist()
+        return self.table.scenes[first] + (f" and {len(others):,} more" if others else "")
+
+    def marks(self, number: int, size: tuple[int, int]) -> Marks:
+        """The points of one scene, in a picture of it that has this size."""
+        view = self.views[number]
+        for records in self.table.chunks():
+            own = records[self._view_of_file[records["scene"]] == number]
+            if len(view.scene.chips) > 1:  # A point's column and row are in its own chip.
+                pixels = view.scene.georeference.to_pixels(own["xy"], self.table.crs)
+            else:
+                pixels = pixels_of(own)
+            yield view.from_scene(pixels) * size / view.extent[2:], own["class"]
 
 
 def draw_points(marks: Marks, count: int, size: tuple[int, int]) -> Image.Image:
@@ -119,23 +141,13 @@ def _shading(marks: Marks, size: tuple[int, int]) -> Image.Image:
     return Image.fromarray(layer)
 
 
-def _scene_with_points(
-    table: PointTable, views: Sequence[View], index: int, size: int
-) -> Image.Image:
-    scene = shrunk_scene(views[index], size)
-    picture = Image.new("RGBA", scene.size, _BACKGROUND)
-    picture.alpha_composite(scene)
-    marks = scene_marks(table, views, index, scene.size)
-    count = int(points_by_scene(table, views)[index])
-    picture.alpha_composite(draw_points(marks, count, scene.size))
+def _scene_with_points(scenes: CountedScenes, number: int, size: int) -> Image.Image:
+    imagery = shrunk_scene(scenes.views[number], size)
+    picture = Image.new("RGBA", imagery.size, _BACKGROUND)
+    picture.alpha_composite(imagery)
+    marks = scenes.marks(number, picture.size)
+    picture.alpha_composite(draw_points(marks, scenes.counts[number], picture.size))
     return picture
-
-
-def points_by_scene(table: PointTable, views: Sequence[View]) -> NDArray[np.int64]:
-    counts = np.zeros(len(views), np.int64)
-    for records in table.chunks():
-        counts += np.bincount(records["scene"], minlength=len(views))
-    return counts
 
 
 def _corners_on_one_map(views: Sequence[View]) -> Floats | None:
@@ -193,21 +205,20 @@ def _lay_on(picture: Image.Image, view: View, corners: Floats) -> None:
     picture.alpha_composite(laid, frame[:2])
 
 
-def _panels(table: PointTable, views: Sequence[View], size: int) -> Image.Image:
+def _panels(scenes: CountedScenes, size: int) -> Image.Image:
     """The scenes with the most points, in the order in which they were counted."""
-    counts = points_by_scene(table, views)
-    shown = sorted(np.argsort(-counts, kind="stable")[:_PANELS].tolist())
+    shown = sorted(scenes.fullest(_PANELS))
     across = math.ceil(math.sqrt(len(shown)))
     side = max(1, (size + _GAP) // across - _GAP)
-    panels = [_scene_with_points(table, views, index, side) for index in shown]
+    panels = [_scene_with_points(scenes, index, side) for index in shown]
     cell = np.max([panel.size for panel in panels], axis=0) + _GAP
     grid = across, math.ceil(len(shown) / across)
     picture = Image.new("RGBA", tuple((cell * grid - _GAP).tolist()), _BACKGROUND)
     for number, (index, panel) in enumerate(zip(shown, panels, strict=True)):
-        _write(panel, 0, f"{counts[index]:,} in {table.scenes[index]}", "white")
+        _write(panel, 0, f"{scenes.counts[index]:,} in {scenes.name(index)}", "white")
         picture.paste(panel, tuple((cell * (number % across, number // across)).tolist()))
-    if len(shown) < len(views):
-        note = f"The {len(shown)} fullest of {len(views):,} scenes"
+    if len(shown) < len(scenes.views):
+        note = f"The {len(shown)} fullest of {len(scenes.views):,} scenes"
         _write(picture, picture.height - _TEXT_SIZE - _GAP, note, "white", is_right=True)
     return picture
 
