@@ -1,71 +1,88 @@
-"""How often the interval of `estimate` covers the true total, in simulated reviews.
+"""How wide the interval of `estimate` is, and how often it covers the truth, in simulated reviews.
 
-The ground is real labelled crops that the model has not trained on, cut into plots of 128 px.
+Each design checks as many objects as 30 plots of 128 px hold. The last of each model is the
+default: plots of the size that `review` chooses, to the nearest equal part of a crop.
 """
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-from common import CROP, arguments, print_table
+from common import CROP, print_table
+from simulated_reviews import REVIEWS, Model, load_crops, parse_arguments
 
-import rscount
+from rscount.survey.frame import side_for_points
 from rscount.survey.sampling import chances, draw_order, estimate_total
 
-PLOT, PLOTS, REVIEWS = 128, 30, 1000
 
-parser = arguments(__doc__)
-parser.add_argument("--model", default="trees")
-parser.add_argument("--splits", nargs="+", default=["test"])
-args = parser.parse_args()
-
-crops = [crop for split in args.splits for crop in (args.data / f"{split}.txt").read_text().split()]
-scenes = [args.data / "images" / f"{crop}.tif" for crop in crops]
-points = rscount.predict(scenes, model=args.model, overlap="keep").points
+class Design(NamedTuple):
+    across: int
+    """Plots along a crop's side."""
+    has_regression: bool
+    """Without it, this is the estimator of format 1."""
 
 
-def by_plot(xy: np.ndarray) -> np.ndarray:
-    return np.histogram2d(*xy.T, CROP // PLOT, [(0, CROP)] * 2)[0].ravel()
+class Outcome(NamedTuple):
+    plots: float
+    objects: float
+    covered: float
+    width: float
+    bias: float
 
 
-def labels_of(crop: str) -> np.ndarray:
-    path = args.data / "csv" / f"{crop}.csv"
-    rows = path.read_text().split()[1:] if path.exists() else []
-    return np.array([row.split(",") for row in rows], float).reshape(-1, 2) + 0.5
+BASELINE, BASELINE_PLOTS = Design(2, has_regression=False), 30
 
-
-true = np.concatenate([by_plot(labels_of(crop)) for crop in crops])
-found = (points[points["scene"] == scene.name][["col", "row"]].to_numpy() for scene in scenes)
-good = np.concatenate([by_plot(xy) for xy in found])
-models: dict[str, Callable[[np.random.Generator], np.ndarray]] = {
-    "None: random plots": lambda rng: np.zeros_like(good),
-    "As it is": lambda rng: good,
-    "Missing a third": lambda rng: rng.binomial(good.astype(int), 2 / 3).astype(float),
-    "Blind on a tenth of the ground": lambda rng: (
-        good * (rng.permutation(len(good)) >= len(good) / 10)
+crops = load_crops(parse_arguments(__doc__))
+found = crops.found
+quarters = len(crops.names) * 4
+models: dict[str, Model] = {
+    "As it is": lambda rng: found,
+    "Missing a third": lambda rng: found.where(rng.random(len(found.xy)) < 2 / 3),
+    "Blind on a tenth of the ground": lambda rng: found.where(
+        rng.permutation(quarters)[found.plots(2)] >= quarters / 10
     ),
 }
 
 
-def simulate(model: Callable[[np.random.Generator], np.ndarray]) -> tuple[float, float, float]:
-    """Coverage, mean width and bias."""
-    intervals = []
+def simulate(model: Model, design: Design, objects: float | None = None) -> Outcome:
+    """Reviews of as many plots as hold that many objects on average, or of the baseline's."""
+    true, reviews = crops.count(crops.labels, design.across), []
     for seed in range(REVIEWS):
-        predicted = model(np.random.default_rng(seed))
+        predicted = crops.count(model(np.random.default_rng(seed)), design.across)
         chance = chances(predicted, np.ones_like(predicted))
-        drawn = draw_order(chance, seed)[:PLOTS]
-        sample = true[drawn], predicted[drawn], chance[drawn]
-        intervals.append(estimate_total(*sample, predicted.sum(), len(true)))
-    middle, low, high = np.array(intervals).T / true.sum()
-    return np.mean((low <= 1) & (high >= 1)), np.mean(high - low), middle.mean() - 1
+        plots = BASELINE_PLOTS if objects is None else round(objects / (chance @ true))
+        drawn = draw_order(chance, seed)[:plots]
+        shares = np.full(plots, 1 / len(true)) if design.has_regression else None
+        interval = estimate_total(
+            true[drawn], predicted[drawn], chance[drawn], predicted.sum(), len(true), shares
+        )
+        middle, low, high = np.array(interval) / true.sum()
+        reviews.append(Outcome(plots, true[drawn].sum(), low <= 1 <= high, high - low, middle - 1))
+    return Outcome(*np.mean(reviews, axis=0))
 
 
-results = {name: simulate(model) for name, model in models.items()}
-unguided = results["None: random plots"][1]
-print(f"{len(true)} plots, {true.sum():,.0f} trees, {good.sum():,.0f} predicted\n")
+def rows_of(name: str, model: Model) -> list[tuple[str, ...]]:
+    baseline = simulate(model, BASELINE)
+    points, grids = model(np.random.default_rng(0)), len(crops.names)
+    across = round(CROP / side_for_points(points.xy, points.crop, grids, grids * CROP**2))
+    designs = Design(BASELINE.across, True), Design(across, False), Design(across, True)
+    outcomes = {design: simulate(model, design, baseline.objects) for design in designs}
+    return [
+        (
+            name,
+            f"{outcome.plots:.0f} of {CROP // design.across} px",
+            "yes" if design.has_regression else "no",
+            f"{outcome.objects:.0f}",
+            f"{outcome.covered:.1%}",
+            f"{outcome.width:.1%}",
+            f"{outcome.width / baseline.width:.2f}",
+            f"{outcome.bias:+.1%}",
+        )
+        for design, outcome in ({BASELINE: baseline} | outcomes).items()
+    ]
+
+
+print(f"{len(crops.names)} crops, {len(crops.labels.xy):,} trees, {len(found.xy):,} predicted\n")
 print_table(
-    ("Model", "Covered", "Mean width", "Against random plots", "Bias"),
-    (
-        (name, f"{covered:.1%}", f"{width:.1%}", f"{width / unguided:.2f}", f"{bias:+.1%}")
-        for name, (covered, width, bias) in results.items()
-    ),
+    ("Model", "Plots", "Regression", "Objects", "Covered", "Mean width", "Ratio", "Bias"),
+    (row for name, model in models.items() for row in rows_of(name, model)),
 )

@@ -83,10 +83,10 @@ def test_zones_of_the_whole_world_and_of_its_far_side(count, scene):
 
 
 def test_the_area_of_a_vast_zone_is_on_the_ellipsoid():
-    from rscount.imagery.ground import _whole_areas
+    from rscount.imagery.ground import whole_areas
 
     world = np.array([shapely.box(-180, -90, 180, 90)])
-    assert _whole_areas(world, "EPSG:4326") / 1e6 == pytest.approx([EARTH_KM2], rel=0.001)
+    assert whole_areas(world, "EPSG:4326") / 1e6 == pytest.approx([EARTH_KM2], rel=0.001)
 
 
 def test_the_parts_of_a_multipolygon_may_overlap(count, scene):

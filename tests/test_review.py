@@ -22,11 +22,11 @@ def survey(tmp_path_factory):
 
 
 def test_checked_plots_give_an_interval_around_the_true_total(survey):
-    assert run_json("review", *survey.inputs, "-o", "review.gpkg")["plots"] == 30
+    assert run_json("review", *survey.inputs, "-o", "review.gpkg")["plots"] == 120
     plots, points = (geopandas.read_file("review.gpkg", layer=n) for n in ("plots", "points"))
     assert plots["checked"].dtype == bool
     assert not plots["checked"].any()
-    assert 22 < len(points) / 30 < 38
+    assert 2.5 < len(points) / 120 < 4
     assert [points.intersects(plot).sum() for plot in plots.geometry] == list(plots["predicted"])
     assert_refused(run("estimate", "review.gpkg"), "plots 1 to 10", "plot 1 is not")
 
@@ -34,7 +34,7 @@ def test_checked_plots_give_an_interval_around_the_true_total(survey):
     result = run_json("estimate", "review.gpkg")
     assert result["predicted"] < result["low"] < len(survey.truth) < result["high"]
     assert result["estimate"] == pytest.approx(len(survey.truth), rel=0.05)
-    assert result["checked"] == 30
+    assert result["checked"] == 120
     assert "--extend" in run("estimate", "review.gpkg").stdout
 
 
@@ -112,7 +112,8 @@ def test_each_class_gets_its_own_estimate(survey):
 def test_a_model_that_found_nearly_nothing_gets_plots_of_a_usual_size(survey, found):
     survey.truth.sample(found, random_state=0).to_file("few.gpkg")
     result = run_json("review", survey.inputs[0], "few.gpkg")
-    assert (result["plot_size"], result["plots"]) == ("100 m", 30)
+    assert result["plots"] == 30
+    assert 70 < float(result["plot_size"].removesuffix(" m")) <= 100
     check_plots("review.gpkg", survey.truth)
     total = rscount.estimate("review.gpkg")
     assert total.low < len(survey.truth) < total.high < 1.5 * len(survey.truth)
@@ -128,19 +129,20 @@ def test_the_estimate_is_unbiased_over_every_possible_draw():
     assert mean == pytest.approx(true.sum())
 
 
+@pytest.mark.parametrize("plots", [30, 600])
 @pytest.mark.parametrize(
     ("found", "blind", "least"), [(1, 0, 0.93), (2 / 3, 0, 0.93), (1, 0.1, 0.9)]
 )
-def test_the_interval_covers_the_truth_in_simulated_reviews(found, blind, least):
+def test_the_interval_covers_the_truth_in_simulated_reviews(found, blind, least, plots):
     rng = np.random.default_rng(0)
     true = rng.poisson(rng.gamma(1.5, 16, 800))
     predicted = (rng.binomial(true, 0.8 * found) + rng.poisson(0.2 * found * true + 0.3)) * 1.0
     predicted[: int(blind * 800)] = 0
-    chance, covered = chances(predicted, np.ones(800)), []
+    chance, intervals = chances(predicted, np.ones(800)), []
     for seed in range(1000):
-        drawn = draw_order(chance, seed)[:30]
-        _, low, high = estimate_total(
-            true[drawn], predicted[drawn], chance[drawn], predicted.sum(), 800
-        )
-        covered.append(low <= true.sum() <= high)
-    assert np.mean(covered) >= least
+        drawn = draw_order(chance, seed)[:plots]
+        sample = true[drawn], predicted[drawn], chance[drawn]
+        intervals.append(estimate_total(*sample, predicted.sum(), 800, np.full(plots, 1 / 800)))
+    middle, low, high = np.transpose(intervals) / true.sum()
+    assert np.mean((low <= 1) & (high >= 1)) >= least
+    assert middle.mean() == pytest.approx(1, abs=0.01)

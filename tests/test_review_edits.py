@@ -19,13 +19,15 @@ from rscount.datasets.loading import DataOptions, load_dataset
 from rscount.survey.drawing import draw_plots
 
 REVIEW = "review.gpkg"
+LARGE_PLOTS = {"plot_size": "140px"}
+"""Thirty of them, each of which needs a correction."""
 
 
 @pytest.fixture(scope="module")
 def survey(tmp_path_factory):
     folder = tmp_path_factory.mktemp("survey")
     survey = make_survey(folder)
-    survey.drawn = rscount.review(*survey.inputs, folder / "drawn.gpkg").output
+    survey.drawn = rscount.review(*survey.inputs, folder / "drawn.gpkg", **LARGE_PLOTS).output
     survey.checked = shutil.copy(survey.drawn, folder / "checked.gpkg")
     check_plots(survey.checked, survey.truth)
     return survey
@@ -160,7 +162,7 @@ def test_extending_over_a_plot_of_ones_own_does_not_double_its_points(survey, cl
 
 def test_extending_draws_the_plots_that_a_larger_review_would_have(survey, drawn):
     rscount.review(*survey.inputs, plots=5, extend=True)
-    rscount.review(*survey.inputs, "larger.gpkg", plots=35)
+    rscount.review(*survey.inputs, "larger.gpkg", plots=35, **LARGE_PLOTS)
     for path in (REVIEW, "larger.gpkg"):
         check_plots(path, survey.truth)
     assert rscount.estimate(REVIEW) == rscount.estimate("larger.gpkg")

@@ -78,7 +78,7 @@ def test_the_estimate_is_of_all_the_images_and_exact_once_all_are_checked(photos
 
 
 def test_the_file_shows_each_plots_own_image_under_its_points(photos):
-    rscount.review(*photos.inputs, "!my review;.gpkg", plots=3)
+    rscount.review(*photos.inputs, "!my review;.gpkg", plots=3, plot_size="200px")
     rscount.review(*photos.inputs, "!my review;.gpkg", plots=9, extend=True)
     plots, points = read_layers(shutil.copy("!my review;.gpkg", REVIEW))
     with rasterio.open(REVIEW) as sheet:
@@ -118,7 +118,7 @@ def test_another_folder_cannot_extend_it_and_a_scene_replaces_it_whole(photos):
     fewer = shutil.copytree(photos.inputs[0], "fewer", ignore=shutil.ignore_patterns("a"))
     for other in (one, fewer):
         assert_refused(run("review", other, "--extend"), "another scene")
-    assert rscount.review(one, photos.inputs[1], overwrite=True).images == 0
+    assert rscount.review(one, photos.inputs[1], plots=100, overwrite=True).images == 0
     assert len(read_layers()[1]) == (geopandas.read_file(photos.inputs[1]).scene == "2.png").sum()
     with pytest.raises(rasterio.RasterioIOError):
         rasterio.open(REVIEW)

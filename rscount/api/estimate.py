@@ -2,20 +2,28 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rscount.api.outputs import check_page_name
 from rscount.errors import LabelError, SettingError
 from rscount.imagery.files import PathLike
 from rscount.imagery.pixels import Floats
+from rscount.publishing.workspace import claim, write_whole
+from rscount.publishing.zones import publish_zones
 from rscount.support.class_names import UNNAMED, class_key
 from rscount.support.result import Result
+from rscount.support.wording import counted
 from rscount.survey.review_file.reading import ReviewFile
+from rscount.survey.review_zones import estimate_zones
 from rscount.survey.sampling import FEWEST_PLOTS, estimate_total, plots_to_halve
+from rscount.survey.zones import ZoneCounts, Zones
 from rscount.vector.layers import split_layer_name
+from rscount.vector.point_writing import check_format
 
 log = logging.getLogger(__name__)
 
@@ -40,13 +48,33 @@ class Estimate(Result):
     """The classes of the points that are in the total."""
     duplicates: int
     """Points that lay on another of their class, and were counted once."""
+    zones: ZoneCounts | None = None
+    notes: tuple[str, ...] = ()
+    """What a reader of the zones' figures should know."""
+    zones_output: Path | None = None
+    report: Path | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        facts = {name: value for name, value in vars(self).items() if name != "zones"}
+        facts["notes"] = list(self.notes)
+        for name in ("zones_output", "report"):
+            facts[name] = facts[name] and str(facts[name])
+        return facts | (self.zones.to_dict() if self.zones else {})
+
+    def _headline(self) -> dict[str, object]:
+        names = ("estimate", "low", "high", "checked", "predicted")
+        return {name: getattr(self, name) for name in names}
 
 
 def estimate(
-    review: PathLike, *, classes: Sequence[str] = (), accept_unchanged: bool = False
+    review: PathLike,
+    *,
+    classes: Sequence[str] = (),
+    accept_unchanged: bool = False,
+    zones: PathLike | None = None,
+    zones_out: PathLike | None = None,
+    report: PathLike | None = None,
+    overwrite: bool = False,
 ) -> Estimate:
     """Estimate the true total, with a 95% interval.
 
@@ -57,8 +85,14 @@ def estimate(
         classes: The classes to count. By default the model's; a point of another is then refused.
         accept_unchanged: The checked plots needed no corrections. Without it, ticks with no
             edits to the points are refused, since the edits may not have been saved.
+        zones: A polygon layer. Each zone gets its share of the total, with its own interval.
+        zones_out: Where to write the zones with their estimates, as a layer or CSV.
+        report: Where to write one HTML page with the total, the zones and the checked plots.
+        overwrite: Whether to replace `zones_out` and `report`.
     """
-    file = ReviewFile.read(split_layer_name(review)[0])
+    path = split_layer_name(review)[0]
+    zones_path, page = _check_outputs(path, zones, zones_out, report, overwrite=overwrite)
+    file = ReviewFile.read(path)
     design, run = file.design, _checked_run(file)
     chance = np.array([draw.chance for draw in design.draws[: len(run)]])
     in_plots = file.count(run)
@@ -68,31 +102,97 @@ def estimate(
     wanted = [classes] if isinstance(classes, str) else classes
     true, model_classes = _choose_classes(file, in_plots, wanted)
     if file.duplicates:
-        log.warning("%d points lie on another of their class, and count once.", file.duplicates)
+        repeats = counted(file.duplicates, "point")
+        log.warning("Points that lie on another of their class count once: %s.", repeats)
+    result = _estimate_overall(file, chance, true, model_classes)
+
+    by_zone = None
+    if zones is not None:
+        by_zone = estimate_zones(
+            file, run, Zones(zones), result.estimate, list(true), model_classes
+        )
+        result = replace(result, zones=by_zone.counts, notes=by_zone.notes)
+        if zones_path is not None:
+            publish_zones(by_zone.counts, zones_path, overwrite=overwrite)
+    if page is not None:
+        from rscount.reports.estimate import write_estimate_report
+
+        def write(staged: Path) -> None:
+            write_estimate_report(staged, result.to_dict(), file, run, by_zone, model_classes)
+
+        write_whole(page, write, overwrite=overwrite)
+    return replace(result, zones_output=zones_path, report=page)
+
+
+def _check_outputs(
+    review: Path,
+    zones: PathLike | None,
+    zones_out: PathLike | None,
+    report: PathLike | None,
+    *,
+    overwrite: bool,
+) -> list[Path | None]:
+    """Refuse them before any work. Gives their paths."""
+    zones_path, page = paths = [
+        None if name is None else Path(name) for name in (zones_out, report)
+    ]
+    if zones_path is not None:
+        if zones is None:
+            raise SettingError("--zones-out needs a polygon layer to estimate in: add --zones.")
+        check_format(zones_path)
+    if page is not None:
+        check_page_name(page)
+    for workspace in claim(paths, overwrite=overwrite):
+        workspace.check([review, None if zones is None else split_layer_name(zones)[0]])
+    return paths
+
+
+def _estimate_overall(
+    file: ReviewFile, chance: Floats, true: dict[str, Floats], model_classes: list[str]
+) -> Estimate:
+    """`true` has the counts in the checked plots of each class that is in the total."""
+    design, checked = file.design, len(chance)
+    predicted = np.array([draw.predicted for draw in design.draws[:checked]], float)
+    shares = design.ground_shares(checked)
 
     def total(names: Sequence[str], predicted_names: Sequence[str]) -> dict[str, int]:
         own = np.isin(design.classes, predicted_names)
-        counted = sum((true[name] for name in names if name in true), np.zeros(len(run)))
-        expected = np.array([draw.predicted for draw in design.draws[: len(run)]], float) @ own
+        seen = sum((true[name] for name in names if name in true), np.zeros(checked))
         everywhere = float(np.dot(design.predicted, own))
-        middle, low, high = estimate_total(counted, expected, chance, everywhere, design.plots)
+        middle, low, high = estimate_total(
+            seen, predicted @ own, chance, everywhere, design.plots, shares
+        )
         return {"estimate": round(middle), "low": int(low), "high": int(np.ceil(high))}
 
-    each = [] if model_classes == [UNNAMED] else model_classes
-    each = list(dict.fromkeys([*each, *true])) if len(true) > 1 or len(each) > 1 else []
-    if UNNAMED in each and UNNAMED not in design.classes:
-        log.warning("%d points have no class, so only the total is given.", true[UNNAMED].sum())
-        each = []
+    overall = total(list(true), model_classes)
     return Estimate(
-        **total(list(true), model_classes),
-        checked=len(run),
+        estimate=overall["estimate"],
+        low=overall["low"],
+        high=overall["high"],
+        checked=checked,
         plots=len(design.draws),
         predicted=int(np.dot(design.predicted, np.isin(design.classes, model_classes))),
-        more_plots=plots_to_halve(len(run), design.plots),
-        classes={name: total([name], [name]) for name in each},
+        more_plots=plots_to_halve(checked, design.plots, weighs_draws=shares is not None),
+        classes={
+            name: total([name], [name]) for name in _classes_to_list(file, true, model_classes)
+        },
         counted_classes=list(true),
         duplicates=file.duplicates,
     )
+
+
+def _classes_to_list(
+    file: ReviewFile, true: dict[str, Floats], model_classes: list[str]
+) -> list[str]:
+    """Those that get an estimate of their own: none, unless there are several."""
+    named = [] if model_classes == [UNNAMED] else model_classes
+    if len(true) <= 1 and len(named) <= 1:
+        return []
+    names = list(dict.fromkeys([*named, *true]))
+    if UNNAMED in names and UNNAMED not in file.design.classes:
+        log.warning("%d points have no class, so only the total is given.", true[UNNAMED].sum())
+        return []
+    return names
 
 
 def _checked_run(file: ReviewFile) -> NDArray[Any]:

@@ -8,6 +8,7 @@ import rscount
 from rscount import limits
 from rscount.cli import options
 from rscount.cli.printing import print_facts, print_json
+from rscount.support.wording import counted
 
 
 @click.command()
@@ -17,13 +18,12 @@ from rscount.cli.printing import print_facts, print_json
 @click.option(
     "--plots",
     type=click.IntRange(1, limits.PLOTS),
-    default=30,
-    show_default=True,
-    help="How many to draw.",
+    help="How many to draw.  [default: 30 to 120; the smaller they are, the more]",
 )
+@click.option("--zones", metavar="LAYER", help="Polygons that are each to get a share of plots.")
 @click.option("--extend", is_flag=True, help="Add that many to the review, keeping its edits.")
 @click.option(
-    "--plot-size", type=options.LENGTH, help="A plot's side.  [default: to hold about 30 objects]"
+    "--plot-size", type=options.LENGTH, help="A plot's side.  [default: to hold about 3 objects]"
 )
 @options.seed("Picks the plots.")
 @options.counted_aoi
@@ -41,7 +41,7 @@ def review(as_json: bool, progress: bool, **arguments: Any) -> None:
             "Review": result.output,
             "Plots": f"{result.plots:,} of {result.all_plots:,}, {result.plot_size} a side",
             "Images": f"{result.images:,}, side by side in the file" if result.images else None,
-            "Added": f"{result.added:,} plots with {result.points:,} points",
+            "Added": f"{counted(result.added, 'plot')} with {counted(result.points, 'point')}",
         }
     )
     opening = "its three layers, images lowest," if result.images else "it over the scene"

@@ -149,7 +149,7 @@ class Ground:
         if self.is_stacked:
             once = once / len(self.parts)
         coverage, reached = np.zeros(len(shapes)), once > 0
-        coverage[reached] = once[reached] / _whole_areas(shapes[reached], crs)
+        coverage[reached] = once[reached] / whole_areas(shapes[reached], crs)
         return counted * self._square_metres_a_unit, coverage.clip(0, 1)
 
     @property
@@ -190,7 +190,7 @@ def _parallelograms(corners: Sequence[Floats], crs: str | None) -> Floats:
     return np.asarray(np.abs(ax * by - ay * bx))
 
 
-def _whole_areas(shapes: Shapes, crs: str | None) -> Floats:
+def whole_areas(shapes: Shapes, crs: str | None) -> Floats:
     """Each area on its own map, times that map's mean scale. It holds up to the whole world."""
     bounds = shapely.bounds(shapes)
     sides = (bounds[:, 2:] - bounds[:, :2]).max(1, keepdims=True)

@@ -65,6 +65,7 @@ def _write_layer(counts: ZoneCounts, staged: Path, output: Path) -> None:
 def _style(counts: ZoneCounts) -> Style:
     """By density, or by count where areas are unknown."""
     figures = counts.figures
-    figure = "count" if figures["per_ha"].null_count == len(figures["per_ha"]) else "per_ha"
+    has_areas = figures["per_ha"].null_count < len(figures["per_ha"])
+    figure = "per_ha" if has_areas else next(iter(figures))
     field = counts.table.column_names[list(figures).index(figure) - len(figures)]
     return zones_style(field, np.array(figures[figure].to_pylist(), float))

@@ -8,13 +8,21 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import shapely
 from numpy.typing import ArrayLike
 from PIL import Image
+from shapely.geometry.base import BaseGeometry
 
 from rscount.imagery.pixels import Bytes, Floats, as_rgb
 
-_WIDTH, _HEIGHT = 320, 200
+_WIDTH = 320
+"""Of a chart's plot area, as `parts.html` draws it."""
+_HEIGHT = 200
+"""Of the same."""
 _MOST_MARKS = 2000
+"""More in one figure only hide each other."""
+_FINEST_DETAIL = 0.3
+"""Units of a drawing, which are about screen pixels."""
 
 
 @dataclass(frozen=True)
@@ -85,4 +93,40 @@ def picture(caption: str, pixels: Bytes, points: Mapping[str, Floats]) -> Pictur
 def data_address(image: Image.Image, kind: Literal["jpeg", "png"]) -> str:
     encoded = io.BytesIO()
     image.save(encoded, kind, quality=88)
-    return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
+    return encoded_address(encoded.getvalue(), kind)
+
+
+def encoded_address(encoded: bytes, kind: Literal["jpeg", "png"]) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(encoded).decode()}"
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """A rectangle of the map as a drawing, whose y runs down."""
+
+    top_left: Floats
+    scale: Floats
+    width: float
+    height: float
+
+    @classmethod
+    def over(cls, bounds: Sequence[float], side: float, units: ArrayLike) -> "Canvas":
+        """`side` is its longer one. `units` are steps in x and y of equal ground length."""
+        left, bottom, right, top = bounds
+        extent = np.array([right - left, top - bottom])
+        lengths = extent / np.asarray(units)
+        size = lengths * side / lengths.max()
+        return cls(np.array([left, top]), size / extent * (1, -1), *size.round(1).tolist())
+
+    def points(self, xy: Floats) -> list[list[float]]:
+        return list(self._place(xy).round(1).tolist())
+
+    def path(self, polygons: BaseGeometry) -> str:
+        """As an SVG path, without detail that is too fine to see."""
+        placed = shapely.transform(polygons, self._place).simplify(_FINEST_DETAIL)
+        rings = shapely.get_rings(shapely.get_parts(placed))
+        corners = (shapely.get_coordinates(ring)[1:].tolist() for ring in rings)
+        return "".join(f"M{' '.join(f'{x:.1f},{y:.1f}' for x, y in own)}Z" for own in corners)
+
+    def _place(self, xy: Floats) -> Floats:
+        return (xy - self.top_left) * self.scale

@@ -5,13 +5,14 @@ from typing import NoReturn
 
 import numpy as np
 import shapely
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from rscount.errors import SettingError
-from rscount.imagery.georeference import same_crs
+from rscount.imagery.georeference import Shapes, same_crs
 from rscount.imagery.ground import Ground
 from rscount.imagery.scene import Scene
-from rscount.survey.frame import Frame, Grid
+from rscount.survey.frame import Frame, Grid, usual_plots
 from rscount.survey.review_file.design import Design, Draw, DrawnPoint
 from rscount.survey.review_file.reading import ReviewFile
 from rscount.survey.review_file.sheet import Sheet, find_images
@@ -28,8 +29,9 @@ def draw_plots(
     points: PointTable,
     side: float,
     seed: int,
-    plots: int,
+    plots: int | None,
     earlier: ReviewFile | None = None,
+    zones: Shapes | None = None,
 ) -> tuple[Design, list[Scene]]:
     """The design, and the scene of each of its images.
 
@@ -38,8 +40,9 @@ def draw_plots(
         points: The model's points, as `points_on_ground` gives them.
         side: Of a plot, in scene pixels.
         seed: Picks the plots.
-        plots: How many to draw.
+        plots: How many to draw; None for the usual number.
         earlier: A review whose plots come first. The others are drawn from the remaining ground.
+        zones: Polygons on the ground, each of which is to get its share of the plots.
     """
     scenes = [ground.parts[0].view.scene for ground in grounds] if len(grounds) > 1 else []
     old = earlier.design.draws if earlier else []
@@ -48,8 +51,10 @@ def draw_plots(
     frame = Frame([Grid.over(ground, side, lines) for ground in grounds], points)
     old_cells = _earlier_cells(earlier, frame, sheet) if earlier else np.empty(0, np.intp)
 
-    chance = chances(frame.predicted, frame.areas)
-    order = draw_order(chance, seed)
+    zone_of = None if zones is None else frame.grids[0].zones_of_cells(zones)[frame.cells]
+    chance = chances(frame.predicted, frame.areas, zone_of)
+    order = draw_order(chance, seed, zone_of)
+    plots = plots or usual_plots(frame.predicted, chance)
     remaining = order[~np.isin(frame.cells, old_cells)[order]]
     if earlier and not len(remaining):
         raise SettingError(f"{earlier.path} already holds all the ground. Check its plots.")
@@ -62,6 +67,10 @@ def draw_plots(
         _draw(frame, frame.cells[plot], float(chance[plot]), records, classes, sheet)
         for plot, records in zip(drawn, in_plots[len(old) :], strict=True)
     ]
+
+    if not (earlier and earlier.design.began_in_format_1):  # Which keeps its estimator.
+        shares = (frame.areas[drawn] / frame.areas.sum()).tolist()
+        new = [replace(draw, ground_share=share) for draw, share in zip(new, shares, strict=True)]
 
     totals = np.array(list(points.class_counts().values()))
     if earlier:

@@ -11,29 +11,43 @@ import shapely
 from numpy.typing import NDArray
 from rasterio import Affine
 
+from rscount.imagery.georeference import Shapes
 from rscount.imagery.ground import Ground
 from rscount.imagery.pixels import Floats
 from rscount.imagery.shapes import areas_of
-from rscount.survey.sampling import FEWEST_PLOTS
+from rscount.survey.sampling import NO_ZONE
 from rscount.vector.point_table import PointTable, Records
 
 log = logging.getLogger(__name__)
 
-OBJECTS_A_PLOT = 30
+OBJECTS_A_PLOT = 3
+"""A model's errors come in patches, so many small plots say more than a few large ones."""
+_GUIDING_COUNT = 300
+"""A lower count may be the model's failure, and says little of how crowded the ground is."""
+_USUAL_PLOTS = 30
+"""Enough for an interval to settle, and to start a model from."""
+_MOST_USUAL_PLOTS = 120
+"""Small plots that a person checks in one sitting."""
+_USUAL_SHARE = 1 / 3
+"""Of the ground: past it, a sample saves little."""
 _SMALLEST = 16
-"""Scene pixels a side."""
+"""Scene pixels a side. A smaller plot shows nothing."""
+_SMALLEST_USUAL = 48
+"""Scene pixels a side. In a smaller plot, most objects would lie on its edge."""
 _LARGEST = 4096
 """Scene pixels a side. A larger plot cannot be searched by eye."""
 _ONE_SCREEN = 1024
 """Scene pixels a side: the most for a plot that may turn out to be crowded."""
 _UNGUIDED_METRES = 100
+"""The side of a plot with no count to go by: a hectare."""
 _UNGUIDED_PIXELS = 256
-"""With no pixel size."""
+"""The same, with no pixel size."""
 _SMALLEST_UNGUIDED = 128
 """Scene pixels a side, so that a plot on coarse imagery still shows whole objects."""
 _ENOUGH_PLOTS = 100
-"""With this many, the default thirty are a sample, and not most of the ground."""
+"""With this many, the usual thirty are a sample, and not most of the ground."""
 _MOST_CELLS = 16e6
+"""Their counts and areas then take about 130 MB."""
 _SAMPLED_POINTS = 500_000
 """This many tell how crowded the plots are as well as more would."""
 _SLIVER = 1e-6
@@ -86,26 +100,45 @@ class Grid:
         """The share of each cell that is ground."""
         if self.ground.shape.is_empty:
             return np.zeros(self.across * self.down, np.float32)
-        in_cells = shapely.transform(self.ground.shape, lambda xy: (xy - self.corner) / self.step)
+        in_cells = self._in_cells(self.ground.shape)
         if in_cells.envelope.area - in_cells.area < _SLIVER:  # A rectangle, as most chips are.
             left, bottom, right, top = in_cells.bounds
             widths = np.diff(np.arange(self.across + 1).clip(left, right))
             heights = np.diff(np.arange(self.down + 1).clip(bottom, top))
             return np.outer(heights, widths).astype(np.float32).ravel()
 
-        def burnt(shape: Any, *, all_touched: bool) -> NDArray[np.uint8]:
-            moved = shapely.transform(shape, lambda xy: xy + 1)  # As in `rasterise`.
-            where = {"transform": Affine.translation(1, 1), "all_touched": all_touched}
-            size = self.down, self.across
-            return np.asarray(rasterio.features.rasterize([moved], size, **where))
-
-        areas = burnt(in_cells, all_touched=False).astype(np.float32)
-        rows, cols = np.nonzero(burnt(in_cells.boundary.buffer(_SLIVER, 1), all_touched=True))
+        areas = self._burnt([in_cells]).astype(np.float32)
+        edge = in_cells.boundary.buffer(_SLIVER, 1)
+        rows, cols = np.nonzero(self._burnt([edge], all_touched=True))
         for row in np.unique(rows):
             strip = shapely.make_valid(shapely.clip_by_rect(in_cells, 0, row, self.across, row + 1))
             left = cols[rows == row]
             areas[row, left] = shapely.area(strip & shapely.box(left, row, left + 1, row + 1))
         return areas.ravel()
+
+    def zones_of_cells(self, zones: Shapes) -> NDArray[np.intp]:
+        """The first zone that holds each cell's centre, else one that touches it, or `NO_ZONE`."""
+        in_cells = self._in_cells(zones)
+        numbers = self._burnt(in_cells)
+        # The surveyed ground may end short of a cell's centre.
+        numbers = np.where(numbers > 0, numbers, self._burnt(in_cells, all_touched=True))
+        return np.where(numbers > 0, numbers.astype(np.intp) - 1, NO_ZONE).ravel()
+
+    def _in_cells(self, shapes: Any) -> Any:
+        return shapely.transform(shapes, lambda xy: (xy - self.corner) / self.step)
+
+    def _burnt(self, in_cells: Any, *, all_touched: bool = False) -> NDArray[np.unsignedinteger]:
+        """For each cell, the number from 1 of the first shape on it; 0 for none."""
+        moved = shapely.transform(in_cells, lambda xy: xy + 1)  # As in `rasterise`.
+        numbered = [(shape, number) for number, shape in enumerate(moved, 1)]
+        burnt = rasterio.features.rasterize(
+            numbered[::-1],
+            (self.down, self.across),
+            transform=Affine.translation(1, 1),
+            all_touched=all_touched,
+            dtype=np.min_scalar_type(len(numbered)),
+        )
+        return np.asarray(burnt)
 
 
 class Frame:
@@ -154,7 +187,7 @@ class Frame:
 
 
 def choose_side(grounds: Sequence[Ground], points: PointTable) -> float:
-    """In scene pixels: such that a plot holds about thirty objects, as far as can be told.
+    """In scene pixels: such that a plot holds `OBJECTS_A_PLOT`, as far as can be told.
 
     A low count may be the model's failure, so it never makes plots that are much of the ground.
     """
@@ -163,7 +196,7 @@ def choose_side(grounds: Sequence[Ground], points: PointTable) -> float:
     side = float(np.clip(side, _SMALLEST_UNGUIDED, _ONE_SCREEN))
     if points.count:
         area = sum(ground.shape.area / ground.units_a_pixel.prod() for ground in grounds)
-        is_guide = points.count >= FEWEST_PLOTS * OBJECTS_A_PLOT
+        is_guide = points.count >= _GUIDING_COUNT
         largest = np.clip(
             np.sqrt(area / _ENOUGH_PLOTS), side, _LARGEST if is_guide else _ONE_SCREEN
         )
@@ -183,16 +216,44 @@ def _side_for_count(grounds: Sequence[Ground], points: PointTable, area: float) 
     grid = sample["scene"].astype(np.int64) * (len(grounds) > 1)
     corners = np.array([_corners(ground)[0] for ground in grounds])
     pixels = (sample["xy"] - corners[grid]) / grounds[0].units_a_pixel
-    small, large = float(_SMALLEST), float(_LARGEST)
+    return side_for_points(pixels, grid, len(grounds), area, share)
+
+
+def side_for_points(
+    pixels: Floats, grid: NDArray[np.int64], grids: int, area: float, share: float = 1
+) -> float:
+    """The side in pixels at which a drawn plot holds `OBJECTS_A_PLOT` points on average.
+
+    Args:
+        pixels: Each point's place, from the corner of its grid.
+        grid: The grid of each.
+        grids: How many there are.
+        area: All the ground, in pixels.
+        share: The share of all the points that these are.
+    """
+    total = len(pixels) / share
+    small, large = float(_SMALLEST_USUAL), float(_LARGEST)
     while large > 1.02 * small:
         side = np.sqrt(small * large)
         columns, rows = (pixels / side).astype(np.int64).T
         counts = np.unique(grid << 40 | columns << 20 | rows, return_counts=True)[1]
         # Half the draws follow the counts, and half the area.
-        by_count = 1 + (counts * (counts - 1)).sum() / share**2 / points.count
-        by_area = points.count * min(side**2 / area, 1 / len(grounds))
-        small, large = (side, large) if by_count + by_area < 2 * OBJECTS_A_PLOT else (small, side)
-    return float(round(large))
+        by_count = 1 + (counts * (counts - 1)).sum() / share**2 / total
+        by_area = total * min(side**2 / area, 1 / grids)
+        if (by_count + by_area) / 2 < OBJECTS_A_PLOT:
+            small = side
+        else:
+            large = side
+    return float(round(small))
+
+
+def usual_plots(predicted: Floats, chance: Floats) -> int:
+    """How many to draw by default: more where they are small, since each is then quick to check."""
+    if predicted.sum() < _GUIDING_COUNT:
+        return _USUAL_PLOTS
+    for_objects = _MOST_USUAL_PLOTS * OBJECTS_A_PLOT / float(chance @ predicted)
+    for_ground = _USUAL_SHARE * len(predicted)
+    return max(_USUAL_PLOTS, round(min(for_objects, for_ground, _MOST_USUAL_PLOTS)))
 
 
 def smallest_side(grounds: Sequence[Ground]) -> float:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from rscount.errors import LabelError, reason
 from rscount.imagery.pixels import Floats
@@ -37,6 +38,8 @@ class Draw(msgspec.Struct, frozen=True):
     points: list[DrawnPoint] | None = None
     image: int | None = None
     """Which of the design's `images` it is on."""
+    ground_share: float | None = None
+    """Its share of all the ground, unless the review began in format 1."""
 
 
 class SheetImage(msgspec.Struct, frozen=True):
@@ -88,6 +91,11 @@ class Design(msgspec.Struct, frozen=True):
     @property
     def began_in_format_1(self) -> bool:
         return self.draws[0].outline is None
+
+    def ground_shares(self, plots: int) -> Floats | None:
+        """Those of the first few plots, if the review has them."""
+        shares = [draw.ground_share for draw in self.draws[:plots]]
+        return None if None in shares else np.array(shares)
 
 
 def is_review(path: Path) -> bool:

@@ -17,6 +17,7 @@ from rasterio.errors import RasterioError
 from rscount.errors import OutputError, reason
 from rscount.imagery.georeference import Shapes
 from rscount.imagery.scene import Scene
+from rscount.survey.review_file.attachments import Attachments
 from rscount.survey.review_file.database import insert_features, transaction
 from rscount.survey.review_file.design import Design, design_in, digest_layers, write_design
 from rscount.survey.review_file.reading import ReviewFile, reprojected
@@ -31,7 +32,9 @@ class _Features(NamedTuple):
     fields: pa.Table
 
 
-def write_review(staged: Path, output: Path, design: Design, images: Sequence[Scene]) -> None:
+def write_review(
+    staged: Path, output: Path, design: Design, images: Sequence[Scene], attachments: Attachments
+) -> None:
     """Write a new review.
 
     Args:
@@ -39,6 +42,7 @@ def write_review(staged: Path, output: Path, design: Design, images: Sequence[Sc
         output: The file that it will replace, whose other layers it keeps.
         design: The draw.
         images: The scene of each of the design's images.
+        attachments: What the review holds of its count.
     """
     carry_over_layers(output, staged)
     layers = (
@@ -53,11 +57,16 @@ def write_review(staged: Path, output: Path, design: Design, images: Sequence[Sc
             embed_style(staged, name, style)
         write_sheet(staged, design, images)
         with closing(sqlite3.connect(staged.absolute())) as db, db:
+            attachments.write(db, is_extension=False)
             write_design(db, msgspec.structs.replace(design, digest=digest_layers(db)))
 
 
 def extend_review(
-    earlier: ReviewFile, design: Design, images: Sequence[Scene], scratch: Path
+    earlier: ReviewFile,
+    design: Design,
+    images: Sequence[Scene],
+    attachments: Attachments,
+    scratch: Path,
 ) -> None:
     """Add the plots that a review lacks, in one transaction that changes no existing feature.
 
@@ -67,6 +76,7 @@ def extend_review(
         earlier: The review, as it was read before the draw.
         design: The whole draw.
         images: The scene of each of the design's images.
+        attachments: What the review holds of its count.
         scratch: An empty folder.
     """
     first = len(earlier.design.draws)
@@ -91,6 +101,7 @@ def extend_review(
             insert_features(db, name, in_layer_crs, fields.to_pydict())
         if design.images:
             copy_sheet(sheet, db)
+        attachments.write(db, is_extension=True)
         digest = digest_layers(db) if is_untouched else None
         write_design(db, msgspec.structs.replace(design, digest=digest))
 
