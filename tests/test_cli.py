@@ -1,6 +1,7 @@
 """Usage, messages, streams and the choice of model."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -125,6 +126,21 @@ def test_train_without_its_extra_says_how_to_install_it(discs):
     assert "pip install" in line
     assert "[train]" in line
     assert not list(Path().iterdir())
+
+
+def test_a_plain_count_loads_only_what_it_needs_and_cleans_up(scene, model, tmp_path):
+    command = ["predict", scene.path, "--json", "--model", model]
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "rscount", *command],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+    )
+    assert json.loads(done.stdout)["count"] == len(scene.points)
+    loaded = {line.rpartition("| ")[2].strip() for line in done.stderr.splitlines()}
+    assert "openvino" in loaded
+    assert not loaded & {"PIL", "tqdm", "scipy", "pandas", "pyarrow", "ssl", "jinja2"}
+    assert not list(tmp_path.iterdir())
 
 
 def test_help_loads_no_heavy_library():

@@ -1,7 +1,5 @@
 """The command line: one thin file a command. Heavy libraries load only when a command runs."""
 
-import atexit
-import gc
 from typing import Any
 
 import click
@@ -22,11 +20,9 @@ from rscount.cli import (
 )
 from rscount.cli.failures import failures_as_one_line, prepare_streams
 from rscount.cli.interruption import exit_promptly_on_interrupt
+from rscount.cli.start_up import OWN_PROCESS, lean_process
 from rscount.support.environment import forget_foreign_data_folders
 from rscount.support.flags import in_terminal
-
-_OWN_PROCESS = object()
-"""The context's object where rscount is the program, and not called from another."""
 
 
 class _Group(click.Group):
@@ -51,7 +47,7 @@ def main(ctx: click.Context) -> None:
 
     Start with `rscount demo`.
     """
-    if ctx.obj is _OWN_PROCESS and ctx.invoked_subcommand == "train":
+    if ctx.obj is OWN_PROCESS and ctx.invoked_subcommand == "train":
         from rscount.support.machine import keep_freed_memory
 
         keep_freed_memory()
@@ -70,8 +66,5 @@ def run() -> None:
     prepare_streams()
     forget_foreign_data_folders()
     exit_promptly_on_interrupt()
-    # Imports make many objects and no garbage. Searching them, also at exit, is a tenth of a
-    # small run.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    main(prog_name="rscount", obj=_OWN_PROCESS)
+    with lean_process():
+        main(prog_name="rscount", obj=OWN_PROCESS)

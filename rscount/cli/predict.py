@@ -9,6 +9,7 @@ import rscount
 from rscount import limits
 from rscount.cli import options
 from rscount.cli.printing import LISTED, print_facts, print_json, print_table, print_zones
+from rscount.cli.start_up import start_compiling
 from rscount.support.wording import describe_area, describe_counts, describe_pixel_size
 
 if TYPE_CHECKING:
@@ -69,6 +70,8 @@ def predict(as_json: bool, **arguments: Any) -> None:
         raise click.UsageError("--resume needs the output file of the run that stopped: add -o.")
     if arguments["zones_out"] and not arguments["zones"]:
         raise click.UsageError("--zones-out needs a polygon layer to count in: add --zones.")
+    if arguments["device"] == "cpu" and arguments["scheduler"] is None:
+        start_compiling(arguments["model"], arguments["threads"])
     result = rscount.predict(**arguments)
     if as_json:
         print_json(result.to_dict(), err=to_stdout)

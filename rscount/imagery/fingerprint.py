@@ -5,11 +5,8 @@ import math
 import os
 import re
 import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPException, InvalidURL
 from pathlib import Path
-from urllib.error import HTTPError
 
 from rasterio.windows import Window
 
@@ -64,6 +61,10 @@ def scene_version(scene: Scene) -> list[object]:
 
 def _ask_version(address: str) -> list[str | None] | None:
     """What a web server says of a file's version, if it says that."""
+    import urllib.request  # Here, since a local scene needs none of these.
+    from http.client import HTTPException, InvalidURL
+    from urllib.error import HTTPError
+
     url = address.removeprefix("/vsicurl/")
     if not url.startswith(("http://", "https://")):
         return None

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
-from PIL import Image
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
@@ -79,6 +78,8 @@ def shows_the_same(full: DatasetReader, overview: DatasetReader) -> bool:
 
 
 def _cell_means(dataset: DatasetReader, window: Window) -> Floats:
+    from PIL import Image  # Here, since a plain count never needs it.
+
     # Averaged here, since GDAL would take a smaller picture from the overviews.
     values = np.nan_to_num(dataset.read(1, window=window, out_dtype="float32"))
     cells = Image.fromarray(values).resize((_CELLS, _CELLS), Image.Resampling.BOX)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 
-FILTER = Image.Resampling.BICUBIC
+FILTER = 3
+"""Pillow's BICUBIC, by its number, since a count that resizes nothing does not load Pillow."""
 
 
 class Rect(NamedTuple):
@@ -108,6 +108,8 @@ def resize(
 
     `reduce_by` first averages whole blocks of pixels, which is far cheaper than a wide kernel.
     """
+    from PIL import Image
+
     image = Image.fromarray(np.ascontiguousarray(band))
     left, top, right, bottom = box or (0, 0, *image.size)
     across, down = reduce_by

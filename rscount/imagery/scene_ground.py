@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
-from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
 from rscount.imagery.georeference import BORDER, Shapes, clipped
@@ -151,6 +150,8 @@ class SceneGround:
 
     def _seen_from(self, view: View, rect: Rect) -> Mask:
         """Which pixels of a rectangle of another view have their centre on this ground."""
+        from PIL import Image  # Here, since a plain count never needs it.
+
         left, top, right, bottom = rect
         corners = np.array([[left, top], [right, top], [left, bottom], [right, bottom]], float)
         ours = carry(corners, view, self.view)

@@ -1,23 +1,36 @@
 """Progress bars on stderr."""
 
 import os
-from typing import Any
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
 
-from tqdm import tqdm
+from rscount.support.flags import in_terminal
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 
-def progress_bar(shown: bool, description: str, total: float, **options: Any) -> "tqdm[Any]":
+class _NoBar:
+    """Saves loading tqdm."""
+
+    n = 0
+
+    def update(self, steps: float = 1) -> None:
+        pass
+
+
+def progress_bar(
+    shown: bool, description: str, total: float, **options: Any
+) -> "AbstractContextManager[tqdm[Any] | _NoBar]":
     """A bar that appears once a job has taken a second.
 
-    A log file gets none, unless $RSCOUNT_PROGRESS asks for it, as the QGIS plugin does.
+    A command's log file gets none, unless $RSCOUNT_PROGRESS asks for it, as the QGIS plugin does.
+    A notebook is no terminal either, but its caller has asked.
     """
-    is_forced = bool(os.environ.get("RSCOUNT_PROGRESS"))
-    return tqdm(
-        desc=description,
-        total=total,
-        disable=(False if is_forced else None) if shown else True,
-        leave=False,
-        delay=1,
-        dynamic_ncols=True,
-        **options,
-    )
+    is_asked_for = not in_terminal.get() or os.environ.get("RSCOUNT_PROGRESS")
+    if not (shown and (is_asked_for or sys.stderr.isatty())):
+        return nullcontext(_NoBar())
+    from tqdm import tqdm
+
+    return tqdm(desc=description, total=total, leave=False, delay=1, dynamic_ncols=True, **options)

@@ -29,6 +29,6 @@ def choose_runner(engine: Engine, model: Model, device: str, scheduler: str | No
         if (processor := choose_device(device)).type == "cuda":
             runtime = TorchRuntime.in_half_precision(model, processor)
             return replace(engine, runtime=runtime, threads=CALLERS).run
-    from rscount.counting.runtimes.openvino_cpu import cpu_runtime
+    from rscount.counting.runtimes.head_start import compiled_runtime
 
-    return replace(engine, runtime=cpu_runtime(model, engine.threads)).run
+    return replace(engine, runtime=compiled_runtime(model, engine.threads)).run
