@@ -11,7 +11,7 @@ from common import CROP, print_table
 from simulated_reviews import REVIEWS, Model, load_crops, parse_arguments
 
 from rscount.survey.frame import side_for_points
-from rscount.survey.sampling import chances, draw_order, estimate_total
+from rscount.survey.sampling import BY_COUNT, chances, draw_order, estimate_total
 
 
 class Design(NamedTuple):
@@ -19,6 +19,7 @@ class Design(NamedTuple):
     """Plots along a crop's side."""
     has_regression: bool
     """Without it, this is the estimator of format 1."""
+    count_share: float = BY_COUNT
 
 
 class Outcome(NamedTuple):
@@ -29,7 +30,9 @@ class Outcome(NamedTuple):
     bias: float
 
 
-BASELINE, BASELINE_PLOTS = Design(2, has_regression=False), 30
+BASELINE = Design(2, has_regression=False, count_share=0.5)
+"""The draw and the estimator of format 1."""
+BASELINE_PLOTS = 30
 
 crops = load_crops(parse_arguments(__doc__))
 found = crops.found
@@ -48,7 +51,7 @@ def simulate(model: Model, design: Design, objects: float | None = None) -> Outc
     true, reviews = crops.count(crops.labels, design.across), []
     for seed in range(REVIEWS):
         predicted = crops.count(model(np.random.default_rng(seed)), design.across)
-        chance = chances(predicted, np.ones_like(predicted))
+        chance = chances(predicted, np.ones_like(predicted), count_share=design.count_share)
         plots = BASELINE_PLOTS if objects is None else round(objects / (chance @ true))
         drawn = draw_order(chance, seed)[:plots]
         shares = np.full(plots, 1 / len(true)) if design.has_regression else None
@@ -64,7 +67,7 @@ def rows_of(name: str, model: Model) -> list[tuple[str, ...]]:
     baseline = simulate(model, BASELINE)
     points, grids = model(np.random.default_rng(0)), len(crops.names)
     across = round(CROP / side_for_points(points.xy, points.crop, grids, grids * CROP**2))
-    designs = Design(BASELINE.across, True), Design(across, False), Design(across, True)
+    designs = Design(across, has_regression=False), Design(across, has_regression=True)
     outcomes = {design: simulate(model, design, baseline.objects) for design in designs}
     return [
         (

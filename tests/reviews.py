@@ -2,13 +2,18 @@
 
 import warnings
 from contextlib import contextmanager
+from itertools import pairwise
 from types import SimpleNamespace
 
 import geopandas
 import numpy as np
 import pandas as pd
 import pyogrio
-from drawn import draw, point_layer, save, scatter
+import shapely
+from drawn import UTM, draw, on_map, point_layer, save, scatter
+
+STRIPS = [(left, -50, right, 1200) for left, right in pairwise((-50, 407, 503, 911, 1600))]
+"""Four boxes, in pixels, that cover the survey's scene and cut through its plots."""
 
 
 def make_survey(folder):
@@ -23,6 +28,14 @@ def make_survey(folder):
     truth.sample(frac=0.8, random_state=0).to_crs(4326).to_file(folder / "points.geojson")
     path = save(folder / "scene.tif", pixels, nodata=0, tiled=True)
     return SimpleNamespace(inputs=(path, folder / "points.geojson"), truth=truth)
+
+
+def save_zones(path, boxes, first_name="0"):
+    shapes = shapely.transform(np.array([shapely.box(*box) for box in boxes]), on_map)
+    names = [first_name, *map(str, range(1, len(boxes)))]
+    zones = geopandas.GeoDataFrame({"name": names}, geometry=shapes, crs=UTM)
+    zones.to_crs(4326).to_file(path)
+    return zones
 
 
 def read_layers(path="review.gpkg"):

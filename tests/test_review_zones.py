@@ -5,7 +5,6 @@ import csv
 import io
 import re
 import shutil
-from itertools import pairwise
 from pathlib import Path
 
 import geopandas
@@ -13,9 +12,9 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
-from drawn import UTM, assert_refused, draw, on_map, run, run_json, save, save_picture, scatter
+from drawn import UTM, assert_refused, draw, run, run_json, save, save_picture, scatter
 from PIL import Image
-from reviews import check_plots, editing, make_survey, read_layers
+from reviews import STRIPS, check_plots, editing, make_survey, read_layers, save_zones
 from test_pages import NAME, assert_self_contained, opened
 
 import rscount
@@ -23,16 +22,6 @@ from rscount.survey.sampling import NO_ZONE, chances, draw_order, estimate_total
 from rscount.survey.zone_totals import Parts, share_total
 
 REVIEW = "review.gpkg"
-EDGES = (-50, 407, 503, 911, 1600)
-"""Columns between four zones that cover the scene, and cut through plots."""
-
-
-def save_zones(path, boxes, crs=4326):
-    shapes = shapely.transform(np.array([shapely.box(*box) for box in boxes]), on_map)
-    names = [NAME, *map(str, range(1, len(boxes)))]
-    zones = geopandas.GeoDataFrame({"name": names}, geometry=shapes, crs=UTM)
-    zones.to_crs(crs).to_file(path)
-    return zones
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +29,7 @@ def survey(tmp_path_factory):
     folder = tmp_path_factory.mktemp("survey")
     survey = make_survey(folder)
     survey.zones = folder / "zones.geojson"
-    strips = [(left, -50, right, 1200) for left, right in pairwise(EDGES)]
-    survey.strips = save_zones(survey.zones, [*strips, (5000, 0, 5100, 100)])[:4]
+    survey.strips = save_zones(survey.zones, [*STRIPS, (5000, 0, 5100, 100)], NAME)[:4]
     survey.by_zone = [survey.truth.within(zone).sum() for zone in survey.strips.geometry]
     survey.checked = rscount.review(*survey.inputs, folder / "checked.gpkg", plots=40).output
     check_plots(survey.checked, survey.truth)
@@ -142,6 +130,31 @@ def test_zones_of_a_plain_image_may_count_rows_either_way(down):
     geopandas.GeoSeries([shapely.box(0, 0, 600, 130 * down)]).to_file("zones.gpkg")
     [zone] = rscount.estimate(REVIEW, zones="zones.gpkg", report="page.html").zones.rows()
     assert (zone["estimate"], zone["area_km2"]) == ((truth[:, 1] < 130).sum(), None)
+
+
+def test_zones_in_degrees_share_a_scene_that_crosses_the_antimeridian():
+    truth, step = scatter(400, 300, spacing=24), 5e-6
+    transform = rasterio.Affine(step, 0, 180 - 200 * step, 0, -step, -16)
+    save(Path("fiji.tif"), draw(400, 300, truth), transform=transform, crs="EPSG:4326")
+    xy = truth * (step, -step) + (transform.c, transform.f)
+    points = geopandas.GeoDataFrame(geometry=shapely.points(xy), crs=4326)
+    points[::2].to_file("points.gpkg")
+    sides = [shapely.box(179, -17, 180, -15), shapely.box(-180, -17, -179, -15)]
+    geopandas.GeoSeries(sides, crs=4326).to_file("zones.gpkg")
+    rscount.review("fiji.tif", "points.gpkg", plots=100, zones="zones.gpkg")
+    check_plots(REVIEW, points)
+    west, east = rscount.estimate(REVIEW, zones="zones.gpkg").zones.rows()
+    assert [west["estimate"], east["estimate"]] == np.bincount(truth[:, 0] > 200).tolist()
+    assert east["predicted"] == (truth[::2, 0] > 200).sum()
+
+
+def test_plots_that_hold_nothing_do_not_prove_a_zone_empty(survey):
+    rscount.review(survey.inputs[0], plots=12)
+    with editing() as layers:
+        layers.plots["checked"] = True
+    result = rscount.estimate(REVIEW, accept_unchanged=True, zones=survey.zones, report="page.html")
+    for zone in result.zones.rows()[:4]:
+        assert zone["low"] == zone["estimate"] == 0 < zone["high"]
 
 
 def colours_under(page, state):

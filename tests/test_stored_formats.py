@@ -1,7 +1,7 @@
 """Files from each released format must keep opening. Never regenerate those in `stored/`.
 
 They hold a narrow network that no preset describes, trained on drawn discs. The half-checked
-review is of `reviews.make_survey`.
+review and that of format 2 are of `reviews.make_survey`.
 """
 
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import safetensors
 from drawn import assert_refused, assert_same_points, pixels_of, run
-from reviews import check_plots, editing, make_survey, read_layers
+from reviews import STRIPS, check_plots, editing, make_survey, read_layers, save_zones
 
 import rscount
 from rscount.datasets.loading import DataOptions, load_dataset
@@ -68,3 +68,31 @@ def test_a_review_of_format_1_is_labels_and_can_be_extended_but_not_replaced(tmp
     assert read_layers()[0].area.sum() == pytest.approx((1500 * 1100 - 300 * 300) / 4)
     check_plots("review.gpkg", survey.truth)
     assert rscount.estimate("review.gpkg").estimate == len(survey.truth)
+
+
+def test_a_review_of_format_1_gives_a_report_and_once_extended_its_zones(tmp_path):
+    survey = make_survey(tmp_path)
+    shutil.copy(STORED / "format-1-half-checked.gpkg", "review.gpkg")
+    save_zones("zones.gpkg", STRIPS)
+    assert_refused(run("estimate", "review.gpkg", "--zones", "zones.gpkg"), "--extend --plots 1")
+    rscount.estimate("review.gpkg", report="bare.html")
+    assert "1,785 to 2,026" in Path("bare.html").read_text("utf-8")
+
+    rscount.review(*survey.inputs, plots=1, extend=True)
+    result = rscount.estimate("review.gpkg", zones="zones.gpkg", report="page.html")
+    assert sum(zone["estimate"] for zone in result.zones.rows()) == result.estimate == 1906
+    assert Path("page.html").read_text("utf-8").count("data:image/jpeg") == result.checked
+
+
+def test_a_review_of_format_2_gives_its_estimate_zones_and_report_and_can_be_extended(tmp_path):
+    survey = make_survey(tmp_path)
+    shutil.copy(STORED / "format-2.gpkg", "review.gpkg")
+    save_zones("zones.gpkg", STRIPS)
+    for plots in (20, 25):
+        result = rscount.estimate("review.gpkg", zones="zones.gpkg", report=f"{plots}.html")
+        assert (result.checked, result.plots) == (16, plots)
+        assert (result.low, result.estimate, result.high) == (1525, 1736, 1980)
+        assert [zone["predicted"] for zone in result.zones.rows()] == [484, 147, 600, 279]
+        assert [zone["estimate"] for zone in result.zones.rows()] == [515, 156, 640, 425]
+        assert Path(f"{plots}.html").read_text("utf-8").count("data:image/jpeg") == 16
+        rscount.review(*survey.inputs, plots=5, extend=True)

@@ -15,7 +15,7 @@ from rscount.imagery.georeference import Shapes
 from rscount.imagery.ground import Ground
 from rscount.imagery.pixels import Floats
 from rscount.imagery.shapes import areas_of
-from rscount.survey.sampling import NO_ZONE
+from rscount.survey.sampling import BY_COUNT, NO_ZONE
 from rscount.vector.point_table import PointTable, Records
 
 log = logging.getLogger(__name__)
@@ -237,10 +237,9 @@ def side_for_points(
         side = np.sqrt(small * large)
         columns, rows = (pixels / side).astype(np.int64).T
         counts = np.unique(grid << 40 | columns << 20 | rows, return_counts=True)[1]
-        # Half the draws follow the counts, and half the area.
         by_count = 1 + (counts * (counts - 1)).sum() / share**2 / total
         by_area = total * min(side**2 / area, 1 / grids)
-        if (by_count + by_area) / 2 < OBJECTS_A_PLOT:
+        if BY_COUNT * by_count + (1 - BY_COUNT) * by_area < OBJECTS_A_PLOT:
             small = side
         else:
             large = side

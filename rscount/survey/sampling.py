@@ -17,8 +17,9 @@ from rscount.imagery.pixels import Floats
 FEWEST_PLOTS = 10
 """Fewer cannot show how much the model's errors vary."""
 NO_ZONE = -1
-_BY_COUNT = 0.5
-"""The share of the chances that follows the predicted counts. The rest follows area."""
+BY_COUNT = 0.4
+"""The share of the chances that follows the predicted counts. The rest follows area. Full
+plots hold more of the errors, but also take longer to check."""
 _NEARLY_EMPTY = 0.1
 """Of the mean density. Where the model saw less it may be blind, so chances are added there."""
 _MOST_FOR_EMPTY = 0.2
@@ -35,13 +36,19 @@ class Interval(NamedTuple):
     high: float
 
 
-def chances(predicted: Floats, areas: Floats, zones: NDArray[np.intp] | None = None) -> Floats:
+def chances(
+    predicted: Floats,
+    areas: Floats,
+    zones: NDArray[np.intp] | None = None,
+    count_share: float = BY_COUNT,
+) -> Floats:
     """Each plot's chance in the first draw. Every plot with ground has one.
 
     Args:
         predicted: The model's count in each plot.
         areas: The ground in each.
         zones: The zone of each, or `NO_ZONE`, if the zones are to share the plots.
+        count_share: The share of the chances that follows the counts.
     """
     weights = by_area = areas / areas.sum()
     if predicted.any():
@@ -49,7 +56,7 @@ def chances(predicted: Floats, areas: Floats, zones: NDArray[np.intp] | None = N
         empty = by_area * (by_count <= _NEARLY_EMPTY * by_area)
         if empty.sum() > _MOST_FOR_EMPTY:
             empty *= _MOST_FOR_EMPTY / empty.sum()
-        weights = _BY_COUNT * by_count + (1 - _BY_COUNT) * by_area + empty
+        weights = count_share * by_count + (1 - count_share) * by_area + empty
     chance: Floats = weights / weights.sum()
     if zones is None or (zones == NO_ZONE).all():
         return chance
