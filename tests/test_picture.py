@@ -68,10 +68,9 @@ def test_joined_chips_are_drawn_as_the_scene_that_they_were_cut_from(scene, coun
 
 def test_scenes_that_make_no_map_lie_side_by_side(scene, count):
     far = save(Path("far.tif"), scene.pixels, transform=shifted(50_000))
-    places = above_the_legend(scene.points[scene.points[:, 1] > 25])
     for result in (count([scene.path, far]), count([scene.pixels, scene.pixels], gsd=0.5)):
         picture = result.picture()
-        assert picture.height == 330
+        places = np.add(above_the_legend(scene.points), (0, picture.height - 330))  # Titles.
         assert share_marked(picture, places) > 0.95
         assert share_marked(picture, np.add(places, (picture.width - 420, 0))) > 0.95
 

@@ -20,6 +20,7 @@ from rasterio.vrt import WarpedVRT
 import rscount
 from rscount import RscountError
 from rscount.support.flags import as_arguments
+from rscount.support.wording import describe_classes
 
 PLACE = {"transform": TRANSFORM, "crs": UTM}
 FUNCTIONS = [name for name in rscount.__all__ if name.islower()]
@@ -272,6 +273,11 @@ def test_results_show_themselves_briefly(count, scene, counted, halves):
     page = count(scene.pixels, gsd=0.5)._repr_html_()
     assert f"<td>{counted.count}</td>" in page
     assert "&lt;array&gt;" in page
+
+
+def test_counts_agree_with_their_nouns():
+    counts = {"bus": 2, "ferry": 0, "trees": 3, "car": 1, "building": 1600, "A320": 2}
+    assert describe_classes(counts) == "2 buses, 0 ferries, 3 trees, 1 car, 1,600 buildings, 2 A320"
 
 
 def test_functions_and_results_cross_to_other_processes(count, scene):

@@ -8,6 +8,7 @@ import rscount
 from rscount.cli import options
 from rscount.cli.printing import print_facts, print_json, print_table, printable
 from rscount.support.wording import (
+    describe_classes,
     describe_counts,
     describe_files,
     describe_model,
@@ -68,7 +69,7 @@ def _dataset(facts: Facts) -> None:
             "Layout": facts["layout"],
             "Labels": describe_files(facts["label_files"]),
             "Images": f"{facts['images']:,}",
-            "Objects": describe_counts(facts["classes"]),
+            "Objects": describe_classes(facts["classes"]),
             "Dropped": describe_counts(facts["dropped"]) or "none",
             "Bands": ", ".join(facts["bands"]),
             "Pixel size": describe_pixel_size(facts["gsd"]),

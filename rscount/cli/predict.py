@@ -10,7 +10,7 @@ from rscount import limits
 from rscount.cli import options
 from rscount.cli.printing import LISTED, print_facts, print_json, print_table, print_zones
 from rscount.cli.start_up import start_compiling
-from rscount.support.wording import describe_area, describe_counts, describe_pixel_size
+from rscount.support.wording import describe_area, describe_classes, describe_pixel_size
 
 if TYPE_CHECKING:
     from rscount.api.prediction import Prediction
@@ -95,9 +95,9 @@ def print_summary(result: "Prediction", files: dict[str, str], *, err: bool = Fa
     if result.zones is not None:
         print_zones(result.zones, err=err)
     bands = _distinct(",".join(map(str, scene.bands)) for scene in scenes)
+    by_class = f" ({describe_classes(result.classes)})" if len(card.classes) > 1 else ""
     facts = {
-        "Count": f"{result.count:,}"
-        + (f" ({describe_counts(result.classes)})" if card.classes[1:] else ""),
+        "Count": f"{result.count:,}{by_class}",
         "Area": describe_area(result.area_km2),
         "Model": f"{model.name}, which counts {', '.join(card.classes)}",
         "Bands": f"{bands} as {', '.join(card.bands)}",

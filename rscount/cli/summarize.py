@@ -7,7 +7,7 @@ import click
 import rscount
 from rscount.cli import options
 from rscount.cli.printing import print_facts, print_json, print_zones
-from rscount.support.wording import describe_counts
+from rscount.support.wording import describe_classes
 
 
 @click.command()
@@ -43,4 +43,4 @@ def summarize(as_json: bool, progress: bool, **arguments: Any) -> None:
         print_json(result.to_dict())
         return
     print_zones(result.zones)
-    print_facts({"Count": describe_counts(result.classes), "Zones": result.output})
+    print_facts({"Count": describe_classes(result.classes), "Zones": result.output})

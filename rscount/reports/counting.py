@@ -75,6 +75,7 @@ def write_counting_report(path: Path, result: CountResult, views: Sequence[View]
         "counting.html",
         path,
         result=result,
+        classes=[counted(count, name) for name, count in result.classes.items()],
         area=describe_area(result.area_km2),
         overviews=[_overview(whole, number) for number in whole.fullest(_OVERVIEWS)],
         patches=list(_patches(table, file_views(views))),

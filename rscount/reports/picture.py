@@ -13,6 +13,7 @@ from rscount.counting.results import files_of
 from rscount.imagery.pixels import Floats, Rect, as_rgb
 from rscount.imagery.view import View
 from rscount.support.palette import class_colour
+from rscount.support.wording import counted
 from rscount.vector.point_table import PointTable, pixels_of
 
 Marks = Iterable[tuple[Floats, NDArray[np.uint16]]]
@@ -38,6 +39,8 @@ _RADII = (1.3, 4.5)
 _FINER = 2
 """Dots are drawn this much larger and then shrunk, since Pillow does not smooth their edges."""
 _TEXT_SIZE = 15
+"""Pixels: still legible where a notebook shrinks the picture."""
+_LINE = _TEXT_SIZE + _GAP
 
 
 def draw_picture(table: PointTable, views: Sequence[View], size: int) -> Image.Image:
@@ -59,11 +62,11 @@ def draw_picture(table: PointTable, views: Sequence[View], size: int) -> Image.I
     return picture.convert("RGB")
 
 
-def shrunk_scene(counted: View, size: int) -> Image.Image:
+def shrunk_scene(view: View, size: int) -> Image.Image:
     """A whole scene in at most `size` pixels a side, and transparent where it has no ground."""
-    scene = counted.scene
+    scene = view.scene
     scale = min(1, size / max(scene.width, scene.height))
-    view = with_scale(counted, max(scale, 1 / limits.REDUCTION))
+    view = with_scale(view, max(scale, 1 / limits.REDUCTION))
     [(pixels, valid)] = view.read_windows([view.extent])
     image = Image.fromarray(as_rgb(pixels))
     image.putalpha(255 if valid is None else Image.fromarray(valid))
@@ -209,17 +212,19 @@ def _panels(scenes: CountedScenes, size: int) -> Image.Image:
     """The scenes with the most points, in the order in which they were counted."""
     shown = sorted(scenes.fullest(_PANELS))
     across = math.ceil(math.sqrt(len(shown)))
-    side = max(1, (size + _GAP) // across - _GAP)
+    side = max(1, size // across - _LINE - _GAP)
     panels = [_scene_with_points(scenes, index, side) for index in shown]
-    cell = np.max([panel.size for panel in panels], axis=0) + _GAP
+    cell = np.max([panel.size for panel in panels], axis=0) + np.array([_GAP, _LINE + _GAP])
     grid = across, math.ceil(len(shown) / across)
     picture = Image.new("RGBA", tuple((cell * grid - _GAP).tolist()), _BACKGROUND)
     for number, (index, panel) in enumerate(zip(shown, panels, strict=True)):
-        _write(panel, 0, f"{scenes.counts[index]:,} in {scenes.name(index)}", "white")
-        picture.paste(panel, tuple((cell * (number % across, number // across)).tolist()))
+        titled = Image.new("RGBA", (panel.width, panel.height + _LINE), _BACKGROUND)
+        titled.paste(panel, (0, _LINE))
+        _write(titled, 0, f"{scenes.counts[index]:,} in {scenes.name(index)}", "white")
+        picture.paste(titled, tuple((cell * (number % across, number // across)).tolist()))
     if len(shown) < len(scenes.views):
         note = f"The {len(shown)} fullest of {len(scenes.views):,} scenes"
-        _write(picture, picture.height - _TEXT_SIZE - _GAP, note, "white", is_right=True)
+        _write(picture, picture.height - _LINE, note, "white", is_right=True)
     return picture
 
 
@@ -228,8 +233,8 @@ def _add_legend(picture: Image.Image, counts: dict[str, int]) -> None:
     top = picture.height
     for number, (name, count) in reversed(list(enumerate(counts.items()))):
         if count:
-            top -= _TEXT_SIZE + _GAP
-            _write(picture, top, f"{count:,} {name}", class_colour(number))
+            top -= _LINE
+            _write(picture, top, counted(count, name), class_colour(number))
 
 
 def _write(picture: Image.Image, top: int, text: str, colour: str, is_right: bool = False) -> None:
@@ -238,5 +243,5 @@ def _write(picture: Image.Image, top: int, text: str, colour: str, is_right: boo
     text = " ".join(text.split())
     width = pen.textlength(text, font) + _GAP
     left = picture.width - width if is_right else 0
-    pen.rectangle((left, top, left + width, top + _TEXT_SIZE + _GAP), _BACKGROUND)
+    pen.rectangle((left, top, left + width, top + _LINE), _BACKGROUND)
     pen.text((left + _GAP / 2, top + 1), text, colour, font)

@@ -1,6 +1,7 @@
 """Facts in words, for the terminal and for pages alike."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,20 @@ _NAMED_RUNS = 5
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+    return f"{count:,} {noun if count == 1 else _plural(noun)}"
+
+
+def _plural(noun: str) -> str:
+    """A class's name may be plural already, or no English word."""
+    if noun.endswith(("ss", "us", "x", "ch", "sh")):
+        return noun + "es"
+    if re.search(r"[b-df-hj-np-tv-z]y$", noun):
+        return noun[:-1] + "ies"
+    return noun + "s" if re.search(r"[a-rt-z]$", noun) else noun
+
+
+def describe_classes(counts: Mapping[str, int]) -> str:
+    return ", ".join(counted(count, name) for name, count in counts.items())
 
 
 def describe_counts(counts: Mapping[str, int]) -> str:
