@@ -16,6 +16,7 @@ from rscount.vector.point_table import PointTable
 _MODEL_PIXELS = 64
 """The least side of a cell, which then holds several objects."""
 _MOST_CELLS = 4096
+"""A side, which holds the counts of any scene to 64 MB."""
 
 
 def check_density_name(path: Path) -> None:

@@ -13,7 +13,14 @@ from rscount.imagery.pixels import Floats, Rect
 from rscount.imagery.view import View
 from rscount.model.file import Model
 from rscount.reports.figures import Picture, chart, data_address, picture
-from rscount.reports.picture import CountedScenes, Marks, draw_points, shrunk_scene, with_scale
+from rscount.reports.picture import (
+    CountedScenes,
+    Marks,
+    draw_points,
+    shrunk_scene,
+    square_around,
+    with_scale,
+)
 from rscount.reports.rendering import write_page
 from rscount.support.palette import COLOURS
 from rscount.support.wording import counted, describe_area, describe_model, describe_zone
@@ -135,11 +142,7 @@ def _patches(table: PointTable, views: Sequence[View]) -> Iterator[Picture]:
     for index, centre, why in spots:
         view = with_scale(views[index], 1)
         side = min(round(_PATCH_SIDE / views[index].scale[0]), _LARGEST_PATCH)
-        spare = np.maximum(np.subtract(view.extent[2:], side), 0)
-        left, top = (
-            (view.from_scene(centre[None])[0] - side / 2).clip(0, spare).astype(int).tolist()
-        )
-        rect = Rect(left, top, left + side, top + side).clipped(view.extent)
+        rect = square_around(view.from_scene(centre[None])[0], side, view.extent)
         [(pixels, _)] = view.read_windows([rect])
         xy, classes = _points_in(table, index, view, rect)
         styles = classes % len(COLOURS)

@@ -79,6 +79,13 @@ def with_scale(view: View, scale: float) -> View:
     return View(view.scene, view.input_spec, view.bands, scale)
 
 
+def square_around(centre: Floats, side: int, extent: Rect) -> Rect:
+    """A window on `centre`, moved as little as it must be to lie within `extent`."""
+    spare = np.maximum(np.subtract(extent[2:], side), 0)
+    left, top = (centre - side / 2).clip(0, spare).astype(int).tolist()
+    return Rect(left, top, left + side, top + side).clipped(extent)
+
+
 class CountedScenes:
     """The scenes of a count with their points. Chips that were joined are one scene."""
 

@@ -7,13 +7,23 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from rscount.datasets.types import LabelledImage
-from rscount.imagery.pixels import Floats, Rect, as_rgb
+from rscount.imagery.pixels import Floats, as_rgb
 from rscount.imagery.shapes import rasterise
 from rscount.imagery.view import View
+from rscount.reports.picture import square_around
 from rscount.support.palette import class_colour
 
-_ACROSS, _DOWN = 4, 3
-_CROP, _ZOOM, _GAP, _CAPTION = 192, 2, 6, 18
+_ACROSS = 4
+"""Crops that fit the width of a screen."""
+_DOWN = 3
+"""Rows that fit its height."""
+_CROP = 192
+"""In the model's pixels: room for several objects and the ground between them."""
+_ZOOM = 2
+"""So that a small object shows inside its ring."""
+_GAP = 6
+_CAPTION = 18
+"""Pixels for a line in Pillow's default font."""
 
 
 def draw_samples(
@@ -45,16 +55,14 @@ def draw_samples(
 
 
 def _crop(image: LabelledImage, view: View, centre: Floats, classes: Sequence[str]) -> Image.Image:
-    spare = np.maximum(np.subtract(view.extent[2:], _CROP), 0)
-    left, top = (centre - _CROP / 2).clip(0, spare).astype(int).tolist()
-    rect = Rect(left, top, left + _CROP, top + _CROP).clipped(view.extent)
+    rect = square_around(centre, _CROP, view.extent)
     [(data, _)] = view.read_windows([rect])
     rgb = as_rgb(data)
     if (region := view.shape_from_scene(image.region)) is not None:
         rgb[~rasterise(region, rect)] //= 3
     crop = Image.fromarray(rgb).resize((rect.width * _ZOOM, rect.height * _ZOOM))
     pen = ImageDraw.Draw(crop)
-    xy = (view.from_scene(image.objects.xy) - (left, top)) * _ZOOM
+    xy = (view.from_scene(image.objects.xy) - rect[:2]) * _ZOOM
     near = ((xy >= 0) & (xy <= crop.size)).all(1)
     for point, number in zip(xy[near], image.objects.class_numbers(classes)[near], strict=True):
         pen.circle(tuple(point), 5, outline=class_colour(number), width=2)

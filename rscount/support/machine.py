@@ -7,11 +7,15 @@ import platform
 from collections.abc import Iterator
 from pathlib import Path
 
-_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
 _QUOTA_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
 """Of cgroup versions 2 and 1. Both read as a quota and its period."""
 
-_TRIM_THRESHOLD, _MMAP_MAX = -1, -4
+_TRIM_THRESHOLD = -1
+"""mallopt's name for how much freed memory is kept."""
+_MMAP_MAX = -4
+"""mallopt's name for how many blocks may be mapped on their own."""
 
 
 def available_cores() -> int:
@@ -33,7 +37,9 @@ def _quotas() -> Iterator[int]:
 
 def _own_groups() -> Iterator[Path]:
     """This process's CPU group and those above it, whose limits hold too."""
-    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+    if not _MEMBERSHIP.exists():
+        return
+    for line in _MEMBERSHIP.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or "cpu" in controllers.split(","):
             group = Path(path.lstrip("/"))

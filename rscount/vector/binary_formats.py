@@ -15,8 +15,11 @@ from rscount.vector.survey_record import KEY
 
 _WKB_POINT = np.dtype([("order", "u1"), ("type", "<u4"), ("xy", "<f8", 2)])
 _SHAPEFILE_PART_BYTES = 2**31
+"""Other programs cannot read a larger .shp or .dbf."""
 _SHAPEFILE_NUMBER_BYTES = 24
+"""The width that GDAL gives a real number in a .dbf."""
 _SHAPEFILE_TEXT_BYTES = 254
+"""The most that a .dbf field holds."""
 
 
 def write_binary(table: PointTable, staged: Path, output: Path) -> None:

@@ -16,6 +16,7 @@ from rscount.vector.text_files import read_head, reading_text
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 30
+"""How far down a header is looked for: a spreadsheet's title and notes take a few lines."""
 _BATCH_ROWS = 65_536
 """Keeps the cells of a file of millions of points from being held all at once."""
 _PLAIN_CHARACTERS = re.compile(r"[0-9.eE+-]*")
@@ -66,9 +67,9 @@ class CsvTable:
             sure.add(".")
         values = np.full((len(self.rows), len(columns)), np.nan)
         for row, ((line, _), *cells) in enumerate(zip(self.rows, *columns, strict=True)):
-            for col, (name, cell) in enumerate(
-                zip(names, cells, strict=True) if any(cells) else ()
-            ):
+            if not any(cells):
+                continue
+            for col, (name, cell) in enumerate(zip(names, cells, strict=True)):
                 where = f"{name} on line {line} of {self.path} is {cell!r}"
                 if not _PLAIN_NUMBER.fullmatch(cell):
                     raise LabelError(f"{where}, not a plain number. Correct or remove that line.")

@@ -16,7 +16,9 @@ def part_cut_short(layer: Path) -> Path | None:
         return None
     if not is_whole(layer):
         return layer
-    tables = map(layer.with_suffix, (".dbf", ".DBF") if is_whole is _has_all_shapes else ())
+    if layer.suffix.lower() != ".shp":
+        return None
+    tables = layer.with_suffix(".dbf"), layer.with_suffix(".DBF")
     return next((table for table in tables if table.exists() and not has_all_rows(table)), None)
 
 

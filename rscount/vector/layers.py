@@ -34,6 +34,7 @@ LAYER_ENDINGS = frozenset(
 )
 _CSV_POINTS = {"X_POSSIBLE_NAMES": "longitude,x", "Y_POSSIBLE_NAMES": "latitude,y"}
 _ONE_LAYER = (".geojson", ".geojsonl", ".json", ".shp", ".csv")
+"""Formats whose layers need no listing, which would read the file once more."""
 _WITH_METADATA = (".gpkg", ".fgb")
 _QGIS_OPTION = re.compile(r"\|(layername|layerid|geometrytype|subset)=")
 _DIMENSIONS = {"point": 0, "linestring": 1, "polygon": 2}

@@ -40,6 +40,7 @@ Records = NDArray[np.void]
 _CHUNK = 16_384
 """Points handled at once, whose lines of text still fit the processor's cache."""
 _IN_MEMORY = 16 * 2**20
+"""Bytes: some hundred thousand points, so that an ordinary count never touches the disk."""
 
 
 class PointTable:

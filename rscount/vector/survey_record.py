@@ -64,7 +64,10 @@ def _geojson_member(path: Path) -> str | None:
     start = f'"{KEY}":'.encode()
     with path.open("rb") as file:
         while line := file.readline(_LONGEST_LINE):
-            if line.startswith(start) and (member := line[len(start) :].rstrip(b", \r\n"))[1:]:
+            if not line.startswith(start):
+                continue
+            member = line.removeprefix(start).rstrip(b", \r\n")
+            if len(member) > 1:  # Not only the brace of a member that was spread over lines.
                 return member.decode(errors="replace")
     return None
 

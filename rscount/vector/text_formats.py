@@ -24,7 +24,7 @@ def geojson(table: PointTable) -> Iterator[bytes]:
     crs = "" if table.crs else f'"crs":{json.dumps(_UNPLACED)},'
     yield f'{{"type":"FeatureCollection",{crs}"features":['.encode()
     for number, lines in enumerate(_lines(table, ",\n" + _feature(table), json.dumps, b"null")):
-        yield lines if number else lines[1:]
+        yield lines if number else lines.removeprefix(b",")
     # Last, since GDAL streams a file only if its features start near the top.
     record = "" if table.record is None else f',\n"{KEY}":{table.record.to_json()}\n'
     yield f"\n]{record}}}\n".encode()

@@ -9,16 +9,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from queue import Empty, SimpleQueue
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import safetensors.numpy
 
-from rscount.counting.decoding import NamedMaps
 from rscount.errors import ModelError, reason
 from rscount.imagery.pixels import Bytes
 from rscount.model.architecture import GRID
 from rscount.model.file import Model, damaged
+
+if TYPE_CHECKING:  # Decoding's libraries can load while the model compiles.
+    from rscount.counting.decoding import NamedMaps
 
 # OpenVINO reports usage when it is imported, unless its telemetry package cannot be.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -60,7 +62,7 @@ class CpuRuntime:
         self._compiled = openvino.Core().compile_model(graph, "CPU", settings)
         self._idle: SimpleQueue[Any] = SimpleQueue()
 
-    def __call__(self, pixels: Bytes) -> NamedMaps:
+    def __call__(self, pixels: Bytes) -> "NamedMaps":
         outputs = self.outputs(pixels)
         return {name: outputs[name][0] for name in self._maps}
 
