@@ -29,6 +29,7 @@ _WORDS = {
     os.PathLike: "a path",
 }
 _ABOVE_ZERO = ("gsd", "scale", "threads", "tile_size")
+_WITH_UNITS = ("radius", "plot_size", "time", "object_size")
 _SEEDS = range(2**32)
 
 
@@ -93,6 +94,8 @@ def _bind(
 def _checked(name: str, value: Any, hint: Any) -> Any:
     """`value` in Python's own types, if it is what the annotation `hint` allows."""
     plain = _plain(value)
+    if name in _WITH_UNITS and isinstance(plain, int | float):
+        raise wrong_argument(name, 'text with a unit, such as "6m"', plain)
     if not _fits(plain, hint):
         raise wrong_argument(name, _describe(hint), plain)
     if name in _ABOVE_ZERO and plain is not None and not 0 < plain < math.inf:

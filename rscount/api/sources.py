@@ -190,21 +190,23 @@ def _as_frame(argument: str, value: Any) -> Any:
 
 def _save_data_set(arguments: dict[str, Any], stack: ExitStack) -> None:
     """A data set is files that find one another by name, so what is in memory is saved."""
-
-    def saved(source: Any) -> Any:
-        if not _is_in_memory(source):
-            return source
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="rscount-"))
-        ending = ".tif" if isinstance(source, RasterInMemory) else ".gpkg"
-        path = Path(folder, source.strip("<>") + ending)
-        try:
-            source.save(path)
-        except OSError as error:
-            raise SettingError(
-                f"Cannot copy {source} to {folder}: {reason(error)}. Make room there."
-            ) from error
-        return path
-
     for name in {"data", "target", "labels"} & arguments.keys():
-        value = arguments[name]
-        arguments[name] = list(map(saved, value)) if isinstance(value, list) else saved(value)
+        arguments[name] = as_files(arguments[name], stack)
+
+
+def as_files(source: Any, stack: ExitStack) -> Any:
+    """A scene, a layer or a list, with what is in memory copied to files that `stack` removes."""
+    if isinstance(source, list):
+        return [as_files(each, stack) for each in source]
+    if not _is_in_memory(source):
+        return source
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="rscount-"))
+    ending = ".tif" if isinstance(source, RasterInMemory) else ".gpkg"
+    path = Path(folder, source.strip("<>") + ending)
+    try:
+        source.save(path)
+    except OSError as error:
+        raise SettingError(
+            f"Cannot copy {source} to {folder}: {reason(error)}. Make room there."
+        ) from error
+    return path

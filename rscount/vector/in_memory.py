@@ -61,7 +61,7 @@ class LayerInMemory(str):
         import pyogrio
         import shapely
 
-        geometries, crs, table, _ = self.read()
+        geometries, crs, table, metadata = self.read()
         table = table.append_column("rscount_shape", [shapely.to_wkb(geometries).tolist()])
         names = {"FID": "rscount_id", "GEOMETRY_NAME": "rscount_shape"}  # Its fields keep theirs.
         try:
@@ -73,6 +73,7 @@ class LayerInMemory(str):
                     geometry_name="rscount_shape",
                     geometry_type="Unknown",
                     crs=crs,
+                    layer_metadata=metadata or None,
                     layer_options=names,
                 )
         except RuntimeError as error:
