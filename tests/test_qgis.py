@@ -36,6 +36,11 @@ def in_qgis(task, *arguments):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def install_plugin():
+    assert run("qgis-plugin", "-o", "rscount.zip").exit_code == 0
+    zipfile.ZipFile("rscount.zip").extractall("plugins")
+
+
 def write_halves(path):
     boxes = shapely.transform(shapely.box([0, 100], 0, [100, 420], 330), on_map)
     geopandas.GeoSeries(boxes, crs=UTM).to_file(path)
@@ -72,20 +77,24 @@ def test_qgis_opens_every_format_with_its_crs_features_and_style(tmp_path, model
 
 
 def test_the_provider_counts_reviews_estimates_trains_and_cancels(tmp_path, model, scene):
-    assert run("qgis-plugin", "-o", "rscount.zip").exit_code == 0
-    zipfile.ZipFile("rscount.zip").extractall("plugins")
+    install_plugin()
     write_halves("halves.gpkg")
     points, review = tmp_path / "-my points.gpkg", tmp_path / "review.gpkg"
     raster = {"SCENE": scene.path}
+    zones = {"ZONES": "halves.gpkg"}
     labels = raster | {"LABELS": f"{review}|layername=points", "FROM": model}
-    counted, reviewed, early, ticked, estimated, trained, cancelled, missing = in_qgis(
+    results = in_qgis(
         "algorithms",
         tmp_path / "plugins",
-        ("count", raster | {"MODEL": model, "ZONES": "halves.gpkg", "OUTPUT": points}),
-        ("review", raster | {"POINTS": points, "OUTPUT": review}),
+        ("count", raster | zones | {"MODEL": model, "OUTPUT": points, "open": ["OUTPUT"]}),
+        ("review", raster | zones | {"POINTS": points, "OUTPUT": review}),
         ("estimate", {"REVIEW": review}),
-        ("tick", (review, None)),
-        ("estimate", {"REVIEW": review, "UNCHANGED": True}),
+        ("tick", (review, False)),
+        ("estimate", {"REVIEW": review}),
+        ("close", None),
+        ("tick", (review, True)),
+        ("estimate", {"REVIEW": review}),
+        ("estimate", zones | {"REVIEW": review, "UNCHANGED": True, "REPORT": tmp_path / "r.html"}),
         ("train", labels | {"TIME": "1s", "OUTPUT": tmp_path / "new.rscount"}),
         (
             "train",
@@ -94,17 +103,57 @@ def test_the_provider_counts_reviews_estimates_trains_and_cancels(tmp_path, mode
         ("setting", str(tmp_path / "nowhere")),
         ("estimate", {"REVIEW": review}),
     )
+    counted, reviewed, early, _, unsaved, ticked, unchanged, estimated, *others = results
+    trained, cancelled, missing = others
     assert counted.get("COUNT") == len(scene.points), counted
-    assert [layer["renderer"] for layer in counted["loaded"]] == ["graduatedSymbol"]
+    assert {layer["renderer"] for layer in counted["loaded"]} == {
+        "categorizedSymbol",
+        "graduatedSymbol",
+    }
     assert [layer["renderer"] for layer in reviewed["loaded"]] == ["categorizedSymbol"] * 2
     assert "plot 1 is not" in early["error"]
+    assert "Save the edits of plots" in unsaved["error"]
     assert ticked
+    assert '"The checked plots with no edits needed none"' in unchanged["error"]
+    [by_zone] = estimated["loaded"]
+    west = (scene.points[:, 0] < 100).sum()
+    assert by_zone["labels"][0] == f"{west}\n({west} to {west})"
+    assert Path(estimated["REPORT"]).exists()
     assert estimated["LOW"] == estimated["HIGH"] == len(scene.points)
     assert trained["F1"] > 0.9
     assert Path(trained["OUTPUT"]).exists()
     assert "Cancelled" in cancelled["error"]
     assert not Path("no.rscount").exists()
     assert "Settings" in missing["error"]
+
+
+def test_the_provider_summarizes_and_compares_filtered_points_on_their_own_ground(
+    tmp_path, count, scene
+):
+    install_plugin()
+    write_halves("halves.gpkg")
+    west = int((scene.points[:, 0] < 210).sum())
+    count(scene.path, "points.gpkg", aoi="500000,6649800,500105,6650000")
+    known = on_map([*scene.points[1:], (2, 100)]) + np.array([0, -3])
+    geopandas.GeoSeries(shapely.points(known), crs=UTM).to_file("known.gpkg")
+    given = {
+        "POINTS": f'{tmp_path}/points.gpkg|layername=points|subset="score" > 0',
+        "SCENE": scene.path,
+        "OUTPUT": "TEMPORARY_OUTPUT",
+        "open": ["OUTPUT"],
+    }
+    summary, comparison, unshifted = in_qgis(
+        "algorithms",
+        tmp_path / "plugins",
+        ("summarize", given | {"ZONES": "halves.gpkg"}),
+        ("compare", given | {"KNOWN": "known.gpkg", "RADIUS": "2m"}),
+        ("compare", given | {"KNOWN": "known.gpkg", "RADIUS": "2m", "NO_SHIFT": True}),
+    )
+    assert sum(map(int, summary["loaded"][0]["labels"])) == summary["COUNT"] == west
+    assert [comparison[name] for name in ("MATCHED", "NEW", "MISSING")] == [west - 1, 1, 1]
+    colours = comparison["loaded"][0]["colours"]
+    assert colours == ["#ffd400", "#ff4fd8", *["#00e5ff"] * (west - 1)]
+    assert unshifted["MATCHED"] == 0
 
 
 def test_a_style_never_displaces_the_users_own_or_lands_on_a_raster(tmp_path, count, scene):
@@ -130,8 +179,7 @@ def test_a_default_style_that_the_user_saved_in_a_geopackage_stays(count, scene,
 
 
 def test_the_provider_keeps_reviews_and_models_and_sees_layers_as_qgis_does(tmp_path, model, scene):
-    assert run("qgis-plugin", "-o", "rscount.zip").exit_code == 0
-    zipfile.ZipFile("rscount.zip").extractall("plugins")
+    install_plugin()
     raster = {"SCENE": save(tmp_path / "site" / "scene.tif", scene.pixels)}
     mixed = [
         *shapely.points(on_map(scene.points)),

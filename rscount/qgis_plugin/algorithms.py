@@ -1,13 +1,11 @@
-"""Count, Train, Review and Estimate."""
+"""The algorithms of the toolbox, one for each command."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from qgis.core import (
     QgsProcessing,
-    QgsProcessingException,
-    QgsProcessingOutputNumber,
     QgsProcessingParameterBoolean,
     QgsProcessingParameterFile,
     QgsProcessingParameterFileDestination,
@@ -17,35 +15,59 @@ from qgis.core import (
     QgsProcessingParameterString,
     QgsProcessingParameterVectorDestination,
     QgsProcessingParameterVectorLayer,
-    QgsProcessingUtils,
 )
 
-from .algorithm import Algorithm, load_when_done
+from .algorithm import Algorithm
 
 _POINTS, _POLYGONS = QgsProcessing.TypeVectorPoint, QgsProcessing.TypeVectorPolygon
 _UNLESS_ASKED = {"optional": True, "createByDefault": False}
 
 
-def _scene() -> Any:
-    return QgsProcessingParameterRasterLayer("SCENE", "Scene")
+def _scene(meaning: str = "Scene", *, optional: bool = False) -> Any:
+    return QgsProcessingParameterRasterLayer("SCENE", meaning, optional=optional)
 
 
-def _polygons(name: str, meaning: str) -> Any:
-    return QgsProcessingParameterVectorLayer(name, meaning, [_POLYGONS], optional=True)
+def _points(*, optional: bool = False) -> Any:
+    return QgsProcessingParameterVectorLayer("POINTS", "Counted points", [_POINTS], None, optional)
+
+
+def _polygons(name: str, meaning: str, *, optional: bool = True) -> Any:
+    return QgsProcessingParameterVectorLayer(name, meaning, [_POLYGONS], optional=optional)
+
+
+def _text(name: str, meaning: str) -> Any:
+    return QgsProcessingParameterString(name, meaning, optional=True)
+
+
+def _check_box(name: str, meaning: str) -> Any:
+    return QgsProcessingParameterBoolean(name, meaning, False)
 
 
 def _resume() -> Any:
-    return QgsProcessingParameterBoolean("RESUME", "Go on from where the same run stopped", False)
+    return _check_box("RESUME", "Go on from where the same run stopped")
+
+
+def _zones_out(meaning: str) -> Any:
+    return QgsProcessingParameterVectorDestination("ZONES_OUT", meaning, _POLYGONS, **_UNLESS_ASKED)
+
+
+def _report() -> Any:
+    return QgsProcessingParameterFileDestination(
+        "REPORT", "Report", "HTML files (*.html)", **_UNLESS_ASKED
+    )
 
 
 class Count(Algorithm):
-    """Finds the objects in a scene, and gives a point for each. The model is a .rscount file, or
-    one of the bundled ones: trees, trees-nir or buildings."""
+    """Finds the objects in a scene, and gives a point for each.
+
+    The model is a .rscount file, or one of the bundled ones, such as trees or buildings.
+    """
 
     command = "predict"
+    arguments = ("SCENE",)
+    numbers: ClassVar = {"COUNT": "Count"}
 
     def parameters(self) -> list[Any]:
-        self.addOutput(QgsProcessingOutputNumber("COUNT", "Count"))
         return [
             _scene(),
             QgsProcessingParameterString("MODEL", "Model: a bundled name or a file", "trees"),
@@ -53,85 +75,103 @@ class Count(Algorithm):
             _polygons("ZONES", "Zones to count by"),
             _resume(),
             QgsProcessingParameterVectorDestination("OUTPUT", "Points", _POINTS),
-            QgsProcessingParameterVectorDestination(
-                "ZONES_OUT", "Counts by zone", _POLYGONS, **_UNLESS_ASKED
-            ),
+            _zones_out("Counts by zone"),
             QgsProcessingParameterRasterDestination("DENSITY", "Density", **_UNLESS_ASKED),
-            QgsProcessingParameterFileDestination(
-                "REPORT", "Report", "HTML files (*.html)", **_UNLESS_ASKED
-            ),
+            _report(),
         ]
 
     def processAlgorithm(self, parameters: Any, context: Any, feedback: Any) -> dict[str, Any]:
-        if self.values["ZONES"] and not self.values["ZONES_OUT"]:
-            self.values["ZONES_OUT"] = QgsProcessingUtils.generateTempFilename("zones.gpkg")
-            load_when_done(context, self.values["ZONES_OUT"], "Counts by zone")
-        outputs = {name.lower(): name for name in ("OUTPUT", "ZONES_OUT", "DENSITY", "REPORT")}
-        flags = ["--overwrite", *self.ticked(resume="RESUME")]
-        result = self.call(
-            feedback, ["SCENE"], *flags, model="MODEL", aoi="AOI", zones="ZONES", **outputs
-        )
-        feedback.pushInfo(f"Counted {result['count']:,}.")
-        written = {name: self.values[name] for name in outputs.values() if self.values[name]}
-        return {"COUNT": result["count"], **written}
+        self.load_zones_unless_named(context, "Counts by zone")
+        result = self.call(feedback, "--overwrite")
+        feedback.pushInfo(f"Count: {result['count']:,}")
+        return self.outputs(result)
 
 
-class Train(Algorithm):
-    """Trains a model on a scene and a layer of points or polygons, or on the checked plots of a
-    review. Mark every object in the plots that you label."""
+class Summarize(Algorithm):
+    """Tallies a layer of points by zone, with your saved edits, and without counting again.
 
-    command = "train"
+    With the scene, each zone also gets its surveyed area and its density.
+    """
+
+    command = "summarize"
+    arguments = ("POINTS",)
+    read_from_file = "POINTS"
+    numbers: ClassVar = {"COUNT": "Count"}
 
     def parameters(self) -> list[Any]:
-        self.addOutput(QgsProcessingOutputNumber("F1", "Validation F"))
         return [
-            _scene(),
-            QgsProcessingParameterVectorLayer("LABELS", "Labels, or either layer of a review"),
-            _polygons("AOI", "Where the labels are complete"),
-            QgsProcessingParameterBoolean("ALL", "Ground with no labels has no objects", False),
-            QgsProcessingParameterString("CLASS", "Class", optional=True),
-            QgsProcessingParameterString("FROM", "Model to fine-tune", optional=True),
-            QgsProcessingParameterString("TIME", "Time, such as 90s or 10m", optional=True),
-            _resume(),
-            QgsProcessingParameterFileDestination("OUTPUT", "Model", "Models (*.rscount)"),
-            QgsProcessingParameterFileDestination(
-                "REPORT", "Report", "HTML files (*.html)", **_UNLESS_ASKED
-            ),
+            _points(),
+            _polygons("ZONES", "Zones to count by", optional=False),
+            _scene("Scene that was counted", optional=True),
+            _polygons("AOI", "Tally only inside (needs the scene)"),
+            QgsProcessingParameterVectorDestination("OUTPUT", "Counts by zone", _POLYGONS),
         ]
 
-    def prepareAlgorithm(self, parameters: dict[str, Any], context: Any, feedback: Any) -> bool:
-        # A copy of a review's points would lose its plots, and so which ground was checked.
-        labels = self.parameterAsVectorLayer(parameters, "LABELS", context)
-        if labels is not None and labels.isModified():
-            raise QgsProcessingException(f"Save the edits of {labels.name()} first.")
-        super().prepareAlgorithm(parameters, context, feedback)
-        self.keep_after_exit("OUTPUT", ".rscount", context)
-        return True
+    def processAlgorithm(self, parameters: Any, context: Any, feedback: Any) -> dict[str, Any]:
+        result = self.call(feedback, "--overwrite")
+        feedback.pushInfo(f"Count: {result['count']:,}")
+        return self.outputs(result)
+
+
+class Compare(Algorithm):
+    """Matches counted points, one to one, to a layer of known points or footprints.
+
+    Each feature of the result is new (a point with no known object), missing (a known object with
+    no point) or matched. A known layer that lies a few metres off still matches. Name the
+    scene, so that nothing under its nodata is missing.
+
+    This is not change detection between two dates. The model's own errors are new and missing too,
+    so check them over the imagery.
+    """
+
+    command = "compare"
+    arguments = ("POINTS", "KNOWN")
+    read_from_file = "POINTS"
+    numbers: ClassVar = {"MATCHED": "Matched", "NEW": "New", "MISSING": "Missing"}
+
+    def parameters(self) -> list[Any]:
+        known_kinds = [_POINTS, _POLYGONS]
+        return [
+            _points(),
+            QgsProcessingParameterVectorLayer("KNOWN", "Known points or footprints", known_kinds),
+            _scene("Scene that was counted", optional=True),
+            _polygons("AOI", "Compare only inside"),
+            _text("RADIUS", "Match within, such as 3m"),
+            _text("CLASS", "Only points of this class"),
+            _check_box("NO_SHIFT", "Do not look for a shift of the known layer"),
+            QgsProcessingParameterVectorDestination("OUTPUT", "Comparison", _POINTS),
+        ]
 
     def processAlgorithm(self, parameters: Any, context: Any, feedback: Any) -> dict[str, Any]:
-        names = ("LABELS", "AOI", "CLASS", "FROM", "TIME", "OUTPUT", "REPORT")
-        options = {name.lower(): name for name in names}
-        flags = ["--overwrite", *self.ticked(resume="RESUME")]
-        flags += ["--labelled=all"] if self.ticked(labelled="ALL") else []
-        result = self.call(feedback, [], *flags, data="SCENE", **options)
-        feedback.pushInfo(f"The model is saved as {self.values['OUTPUT']}.")
-        written = {name: self.values[name] for name in names[-2:] if self.values[name]}
-        return {"F1": result["metrics"]["f1"], **written}
+        result = self.call(feedback, "--overwrite")
+        feedback.pushInfo(
+            "{matched:,} matched, {new:,} new, {missing:,} missing.".format_map(result)
+        )
+        if shift := result["shift"]:
+            way = "{east:+.1f} {unit} east, {north:+.1f} {unit} north".format_map(result | shift)
+            feedback.pushInfo(f"The known layer is shifted, which was allowed for: {way}.")
+        return self.outputs(result)
 
 
 class Review(Algorithm):
-    """Draws plots for you to check. In order, leave one point on each object of a plot and tick
-    checked; then run Estimate. With no points, the plots are empty ones to label."""
+    """Draws plots for you to check.
+
+    In order, leave one point on each object of a plot, and tick checked. Save both layers, then
+    run Estimate. With no points, the plots are empty ones to label.
+    """
 
     command = "review"
+    arguments = ("SCENE", "POINTS")
+    read_from_file = "POINTS"
 
     def parameters(self) -> list[Any]:
         return [
             _scene(),
-            QgsProcessingParameterVectorLayer("POINTS", "Counted points", [_POINTS], optional=True),
+            _points(optional=True),
             _polygons("AOI", "The ground that was counted"),
-            QgsProcessingParameterNumber("PLOTS", "Plots", defaultValue=30, minValue=1),
-            QgsProcessingParameterBoolean("EXTEND", "Add them to the review below", False),
+            _polygons("ZONES", "Zones that are each to get a share of the plots"),
+            QgsProcessingParameterNumber("PLOTS", "Plots", optional=True, minValue=1),
+            _check_box("EXTEND", "Add them to the review below"),
             QgsProcessingParameterFileDestination("OUTPUT", "Review", "GeoPackage (*.gpkg)"),
         ]
 
@@ -141,35 +181,87 @@ class Review(Algorithm):
         return True
 
     def processAlgorithm(self, parameters: Any, context: Any, feedback: Any) -> dict[str, Any]:
-        [flag] = self.ticked(extend="EXTEND") or ["--overwrite"]
-        self.call(feedback, ["SCENE", "POINTS"], flag, aoi="AOI", plots="PLOTS", output="OUTPUT")
+        flags = [] if self.is_ticked("EXTEND") else ["--overwrite"]
+        result = self.call(feedback, *flags)
         feedback.pushInfo(f"The review is saved as {self.values['OUTPUT']}.")
         for layer in ("plots", "points"):
-            load_when_done(context, f"{self.values['OUTPUT']}|layername={layer}", f"Review {layer}")
-        return {"OUTPUT": self.values["OUTPUT"]}
+            source = f"{self.values['OUTPUT']}|layername={layer}"
+            self.load_when_done(context, source, f"Review {layer}")
+        return self.outputs(result)
 
 
 class Estimate(Algorithm):
-    """Gives the true total with a 95% interval, from the saved, checked plots of a review."""
+    """Gives the true total with a 95% interval, from the saved, checked plots of a review.
+
+    With zones, each gets a total and an interval of its own. The report is one page to hand over.
+    """
 
     command = "estimate"
-    _NUMBERS = ("ESTIMATE", "LOW", "HIGH", "CHECKED", "MORE_PLOTS")
+    arguments = ("REVIEW",)
+    read_from_file = "REVIEW"
+    options: ClassVar = {"UNCHANGED": "--accept-unchanged"}
+    numbers: ClassVar = {
+        "ESTIMATE": "Estimate",
+        "LOW": "Low",
+        "HIGH": "High",
+        "CHECKED": "Checked plots",
+        "MORE_PLOTS": "More plots to halve the interval",
+    }
 
     def parameters(self) -> list[Any]:
-        for name in self._NUMBERS:
-            self.addOutput(QgsProcessingOutputNumber(name, name.replace("_", " ").capitalize()))
         return [
             QgsProcessingParameterFile("REVIEW", "Review", extension="gpkg"),
-            QgsProcessingParameterBoolean("UNCHANGED", "The plots needed no corrections", False),
-            QgsProcessingParameterString("CLASS", "Class", optional=True),
+            _polygons("ZONES", "Zones to give totals for"),
+            _text("CLASS", "Only this class"),
+            _check_box("UNCHANGED", "The checked plots with no edits needed none"),
+            _zones_out("Totals by zone"),
+            _report(),
         ]
 
     def processAlgorithm(self, parameters: Any, context: Any, feedback: Any) -> dict[str, Any]:
-        result = self.call(
-            feedback, ["REVIEW"], *self.ticked(accept_unchanged="UNCHANGED"), **{"class": "CLASS"}
+        self.load_zones_unless_named(context, "Totals by zone")
+        result = self.call(feedback, "--overwrite")
+        total = (
+            "Total: {estimate:,} (95% interval: {low:,} to {high:,}). Checked plots: {checked:,}."
         )
-        feedback.pushInfo(
-            "{estimate:,}, with a 95% interval of {low:,} to {high:,}, from {checked} plots. "
-            "About {more_plots} more would halve it.".format_map(result)
-        )
-        return {name: result[name.lower()] for name in self._NUMBERS}
+        feedback.pushInfo(total.format_map(result))
+        if result["more_plots"]:
+            feedback.pushInfo(f"To halve the interval, check about {result['more_plots']:,} more.")
+        return self.outputs(result)
+
+
+class Train(Algorithm):
+    """Trains a model on a scene and a layer of points or polygons, or on the checked plots of a
+    review.
+
+    Mark every object in the plots that you label.
+    """
+
+    command = "train"
+    read_from_file = "LABELS"
+    options: ClassVar = {"SCENE": "--data", "ALL": "--labelled=all"}
+    numbers: ClassVar = {"F1": "Validation F1"}
+
+    def parameters(self) -> list[Any]:
+        return [
+            _scene(),
+            QgsProcessingParameterVectorLayer("LABELS", "Labels, or either layer of a review"),
+            _polygons("AOI", "Where the labels are complete"),
+            _check_box("ALL", "Ground with no labels has no objects"),
+            _text("CLASS", "Class"),
+            _text("FROM", "Model to fine-tune"),
+            _text("TIME", "Time, such as 90s or 10m"),
+            _resume(),
+            QgsProcessingParameterFileDestination("OUTPUT", "Model", "Models (*.rscount)"),
+            _report(),
+        ]
+
+    def prepareAlgorithm(self, parameters: dict[str, Any], context: Any, feedback: Any) -> bool:
+        super().prepareAlgorithm(parameters, context, feedback)
+        self.keep_after_exit("OUTPUT", ".rscount", context)
+        return True
+
+    def processAlgorithm(self, parameters: Any, context: Any, feedback: Any) -> dict[str, Any]:
+        result = self.call(feedback, "--overwrite")
+        feedback.pushInfo(f"The model is saved as {self.values['OUTPUT']}.")
+        return self.outputs(result["metrics"])

@@ -9,8 +9,9 @@ import signal
 import subprocess
 import tempfile
 import threading
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from processing.core.ProcessingConfig import ProcessingConfig
 from qgis.core import QgsProcessingException
@@ -24,8 +25,8 @@ def default_program() -> str:
     return str(json.loads(Path(__file__).with_name("program.json").read_text()))
 
 
-def run(arguments: list[str], feedback: Any) -> dict[str, Any]:
-    """The command's JSON result."""
+def run(arguments: list[str], feedback: Any, reword: Callable[[str], str]) -> dict[str, Any]:
+    """The command's JSON result. Each of its messages is shown as `reword` gives it."""
     program = ProcessingConfig.getSetting(SETTING) or default_program()
     environment = {k: v for k, v in os.environ.items() if not _QGIS_OWN.fullmatch(k)}
     environment.update(RSCOUNT_PROGRESS="1", PYTHONIOENCODING="utf-8")
@@ -48,7 +49,8 @@ def run(arguments: list[str], feedback: Any) -> dict[str, Any]:
                 "Options > Processing > Providers > rscount."
             ) from error
         with process:
-            relay = threading.Thread(target=_relay, args=(process.stderr, feedback, messages))
+            lines = map(reword, process.stderr or ())
+            relay = threading.Thread(target=_relay, args=(lines, feedback, messages))
             relay.start()
             while relay.is_alive() and not feedback.isCanceled():
                 relay.join(0.1)
@@ -62,8 +64,8 @@ def run(arguments: list[str], feedback: Any) -> dict[str, Any]:
         return dict(json.load(result))
 
 
-def _relay(stream: IO[str], feedback: Any, messages: list[str]) -> None:
-    for line in filter(None, map(str.strip, stream)):
+def _relay(lines: Iterable[str], feedback: Any, messages: list[str]) -> None:
+    for line in filter(None, map(str.strip, lines)):
         if bar := _BAR.match(line):
             feedback.setProgress(int(bar[2]))
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from processing.core.ProcessingConfig import ProcessingConfig, Setting
 from qgis.core import QgsApplication, QgsProcessingProvider
 
-from .algorithms import Count, Estimate, Review, Train
+from .algorithms import Compare, Count, Estimate, Review, Summarize, Train
 from .program import SETTING, default_program
 
 
@@ -31,7 +31,7 @@ class Provider(QgsProcessingProvider):
         ProcessingConfig.removeSetting(SETTING)
 
     def loadAlgorithms(self) -> None:
-        for algorithm in (Count, Train, Review, Estimate):
+        for algorithm in (Count, Summarize, Compare, Review, Estimate, Train):
             self.addAlgorithm(algorithm())
 
 

@@ -4,6 +4,7 @@ import re
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -15,6 +16,12 @@ from rscount.support.palette import class_colour
 
 MARK = "made by rscount; replaced on its next run unless this line is removed"
 _HEAT = ("255,255,178", "254,204,92", "253,141,60", "240,59,32", "189,0,38")
+_SHADE_OPACITY = 140
+"""Of 255: the imagery still shows through."""
+# QGIS's codes for where a label goes.
+_OVER_POINT = "1"
+_BELOW_RIGHT = "8"
+_CENTRED = "1"
 _DARK_STROKE = {"outline_color": "#000000", "outline_width": "0.25"}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -75,11 +82,17 @@ def plots_style() -> Style:
     ]
     states = [{"value": state, "label": state} for state in ("to check", "checked")]
     _renderer(root, """if("checked", 'checked', 'to check')""", states, symbols)
-    root.set("labelsEnabled", "1")
-    settings = _add(_add(root, "labeling", type="simple"), "settings")
-    look = {"fontSize": "13", "fontWeight": "75", "textColor": "255,255,255,255"}
-    text = _add(settings, "text-style", fieldName="plot", **look)
-    _add(text, "text-buffer", bufferDraw="1", bufferSize="0.8", bufferColor="0,0,0,255")
+    # In the top-left corner, where the number hides no object that is to be checked.
+    corner = "closest_point($geometry, make_point(x_min($geometry), y_max($geometry)))"
+    _add(
+        _labels(root, '"plot"'),
+        "placement",
+        placement=_OVER_POINT,
+        quadOffset=_BELOW_RIGHT,
+        geometryGenerator=corner,
+        geometryGeneratorEnabled="1",
+        geometryGeneratorType="PointGeometry",
+    )
     field = _add(_add(root, "fieldConfiguration"), "field", name="checked")
     _add(_add(_add(field, "editWidget", type="CheckBox"), "config"), "Option", type="Map")
     fixed = _add(root, "editable")
@@ -88,20 +101,49 @@ def plots_style() -> Style:
     return _finished("plots", root)
 
 
-def zones_style(field: str, values: Floats) -> Style:
-    """Up to five see-through shades, with as many zones in each."""
+def zones_style(field: str, values: Floats, unit: str, totals: Sequence[str]) -> Style:
+    """Up to five see-through shades, with as many zones in each, and each zone's total on it.
+
+    Args:
+        field: The one to shade by.
+        values: Its values.
+        unit: What the legend says after them.
+        totals: The field of the total, then those of the ends of its interval if it has one.
+    """
     known = values[np.isfinite(values)]
-    edges = np.unique(np.quantile(known, np.linspace(0, 1, 6))) if len(known) else np.zeros(1)
-    ranges = [
-        {"lower": repr(low), "upper": repr(high), "label": f"{low:.4g} to {high:.4g}"}
-        for low, high in zip(edges.tolist(), edges[1:].tolist() or edges.tolist(), strict=False)
-    ]
+    shares = np.linspace(0, 1, len(_HEAT) + 1)
+    edges = np.unique(np.quantile(known, shares)).tolist() if len(known) else [0.0]
+    if len(edges) == 1:
+        edges *= 2
+    ranges = []
+    for low, high in pairwise(edges):
+        label = f"{_for_legend(low)} to {_for_legend(high)} {unit}".strip()
+        ranges.append({"lower": repr(low), "upper": repr(high), "label": label})
     shades = (_HEAT[round(at)] for at in np.linspace(0, len(_HEAT) - 1, len(ranges)))
-    stroke = {"outline_color": "#000000", "outline_width": "0.26"}
-    root = _document("Symbology")
-    symbols = [("fill", "SimpleFill", {"color": f"{shade},140", **stroke}) for shade in shades]
-    _renderer(root, field, ranges, symbols)
+    root = _document("Symbology|Labeling")
+    looks = ({"color": f"{shade},{_SHADE_OPACITY}", **_DARK_STROKE} for shade in shades)
+    _renderer(root, field, ranges, [("fill", "SimpleFill", look) for look in looks])
+
+    total, *interval = (f'format_number("{name}", 0)' for name in totals)
+    if interval:
+        low_end, high_end = interval
+        total += f" || '\\n(' || {low_end} || ' to ' || {high_end} || ')'"
+    _add(_labels(root, total), "text-format", multilineAlign=_CENTRED)
     return _finished("zones", root)
+
+
+def _for_legend(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _labels(root: Element, expression: str) -> Element:
+    """White text with a dark edge on each feature. Gives the settings, to add more to."""
+    root.set("labelsEnabled", "1")
+    settings = _add(_add(root, "labeling", type="simple"), "settings")
+    look = {"fontSize": "11", "fontWeight": "75", "textColor": "255,255,255,255"}
+    text = _add(settings, "text-style", fieldName=expression, isExpression="1", **look)
+    _add(text, "text-buffer", bufferDraw="1", bufferSize="0.8", bufferColor="0,0,0,255")
+    return settings
 
 
 def _document(parts: str) -> Element:
