@@ -12,7 +12,7 @@ from rscount.imagery.files import PathLike
 from rscount.imagery.ground import Ground, Overlap
 from rscount.imagery.scene_ground import SceneGround
 from rscount.imagery.view import View
-from rscount.publishing.density import check_density_name, write_density
+from rscount.publishing.density import check_density_name, write_density, write_density_style
 from rscount.publishing.sidecars import write_record_beside, write_style_beside
 from rscount.publishing.workspace import claim, unfinished_folder, write_whole
 from rscount.vector.aoi import Area
@@ -110,6 +110,7 @@ class Outputs:
         if self._density is not None and ground is not None:
             scale = float(views[0].scale.mean())
             self._write(self._density, lambda to: write_density(to, table, ground, scale))
+            write_density_style(self._density)
         if self._report is not None:
             from rscount.reports.counting import write_counting_report
 

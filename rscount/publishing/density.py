@@ -8,10 +8,12 @@ import rasterio.features
 from rasterio import Affine
 
 from rscount.errors import OutputError
-from rscount.imagery.files import write_geotiff
+from rscount.imagery.files import open_raster, write_geotiff
 from rscount.imagery.ground import Ground
 from rscount.imagery.selection import DENSITY_DESCRIPTION
+from rscount.publishing.sidecars import write_style_beside
 from rscount.vector.point_table import PointTable
+from rscount.vector.styles import density_style
 
 _MODEL_PIXELS = 64
 """The least side of a cell, which then holds several objects."""
@@ -48,6 +50,13 @@ def write_density(path: Path, points: PointTable, ground: Ground, scale: float) 
         surveyed |= rasterio.features.geometry_mask([ground.shape], counts.shape, transform, **how)
     meaning = f"{DENSITY_DESCRIPTION} of {side:g} {'m' if size else 'px'}"
     write_geotiff(path, counts[None], ground.crs, transform, meaning, surveyed)
+
+
+def write_density_style(path: Path) -> None:
+    """Beside the finished raster, which QGIS would otherwise draw in opaque grey."""
+    with open_raster(str(path)) as raster:
+        most = int(raster.read().max())
+    write_style_beside(path, density_style(most))
 
 
 def _round_up(length: float) -> float:

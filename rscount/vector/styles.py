@@ -83,9 +83,10 @@ def plots_style() -> Style:
     states = [{"value": state, "label": state} for state in ("to check", "checked")]
     _renderer(root, """if("checked", 'checked', 'to check')""", states, symbols)
     # In the top-left corner, where the number hides no object that is to be checked.
+    settings = _labels(root, '"plot"')
     corner = "closest_point($geometry, make_point(x_min($geometry), y_max($geometry)))"
     _add(
-        _labels(root, '"plot"'),
+        settings,
         "placement",
         placement=_OVER_POINT,
         quadOffset=_BELOW_RIGHT,
@@ -93,6 +94,7 @@ def plots_style() -> Style:
         geometryGeneratorEnabled="1",
         geometryGeneratorType="PointGeometry",
     )
+    _add(settings, "rendering", obstacle="0")  # Or a plot would drive off its neighbour's number.
     field = _add(_add(root, "fieldConfiguration"), "field", name="checked")
     _add(_add(_add(field, "editWidget", type="CheckBox"), "config"), "Option", type="Map")
     fixed = _add(root, "editable")
@@ -130,6 +132,23 @@ def zones_style(field: str, values: Floats, unit: str, totals: Sequence[str]) ->
         total += f" || '\\n(' || {low_end} || ' to ' || {high_end} || ')'"
     _add(_labels(root, total), "text-format", multilineAlign=_CENTRED)
     return _finished("zones", root)
+
+
+def density_style(most: int) -> Style:
+    """The shades of zones, from no points in a cell to the `most` that any has."""
+    root = _document("Symbology")
+    opacity = f"{_SHADE_OPACITY / 255:.2f}"
+    kind = {"type": "singlebandpseudocolor", "band": "1", "opacity": opacity}
+    renderer = _add(_add(root, "pipe"), "rasterrenderer", **kind)
+    top = max(most, 1)
+    span = {"minimumValue": "0", "maximumValue": str(top), "labelPrecision": "0"}
+    ramp = _add(
+        _add(renderer, "rastershader"), "colorrampshader", colorRampType="INTERPOLATED", **span
+    )
+    for value, shade in zip(np.linspace(0, top, len(_HEAT)).tolist(), _HEAT, strict=True):
+        colour = "#" + bytes(map(int, shade.split(","))).hex()
+        _add(ramp, "item", value=repr(value), label=_for_legend(value), color=colour, alpha="255")
+    return _finished("density", root)
 
 
 def _for_legend(value: float) -> str:
