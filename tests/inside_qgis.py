@@ -35,6 +35,8 @@ def open_layer(source):
 
 def describe(layer):
     """What QGIS makes of a layer, and the colour that it draws each feature in."""
+    if not isinstance(layer, QgsVectorLayer):
+        return {"renderer": layer.renderer().type()}
     renderer, context = layer.renderer().clone(), QgsRenderContext()
     label = QgsExpression(layer.labeling().settings().fieldName if layer.labeling() else "''")
     colours, labels = [], []

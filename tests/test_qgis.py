@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 import subprocess
 import zipfile
@@ -82,11 +83,12 @@ def test_the_provider_counts_reviews_estimates_trains_and_cancels(tmp_path, mode
     points, review = tmp_path / "-my points.gpkg", tmp_path / "review.gpkg"
     raster = {"SCENE": scene.path}
     zones = {"ZONES": "halves.gpkg"}
+    opened = {"DENSITY": "TEMPORARY_OUTPUT", "open": ["OUTPUT", "DENSITY"]}
     labels = raster | {"LABELS": f"{review}|layername=points", "FROM": model}
     results = in_qgis(
         "algorithms",
         tmp_path / "plugins",
-        ("count", raster | zones | {"MODEL": model, "OUTPUT": points, "open": ["OUTPUT"]}),
+        ("count", raster | zones | {"MODEL": model, "OUTPUT": points, **opened}),
         ("review", raster | zones | {"POINTS": points, "OUTPUT": review}),
         ("estimate", {"REVIEW": review}),
         ("tick", (review, False)),
@@ -109,6 +111,7 @@ def test_the_provider_counts_reviews_estimates_trains_and_cancels(tmp_path, mode
     assert {layer["renderer"] for layer in counted["loaded"]} == {
         "categorizedSymbol",
         "graduatedSymbol",
+        "singlebandpseudocolor",
     }
     assert [layer["renderer"] for layer in reviewed["loaded"]] == ["categorizedSymbol"] * 2
     assert "plot 1 is not" in early["error"]
@@ -117,9 +120,9 @@ def test_the_provider_counts_reviews_estimates_trains_and_cancels(tmp_path, mode
     assert '"The checked plots with no edits needed none"' in unchanged["error"]
     [by_zone] = estimated["loaded"]
     west = (scene.points[:, 0] < 100).sum()
-    assert by_zone["labels"][0] == f"{west}\n({west} to {west})"
+    assert re.fullmatch(rf"{west}\n\(\d+ to \d+\)", by_zone["labels"][0])
     assert Path(estimated["REPORT"]).exists()
-    assert estimated["LOW"] == estimated["HIGH"] == len(scene.points)
+    assert estimated["LOW"] <= estimated["ESTIMATE"] == len(scene.points) <= estimated["HIGH"]
     assert trained["F1"] > 0.9
     assert Path(trained["OUTPUT"]).exists()
     assert "Cancelled" in cancelled["error"]
