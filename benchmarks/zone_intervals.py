@@ -31,6 +31,7 @@ models: dict[str, Model] = {
     "Missing half in the two smallest zones": missing_half_in(1, 5),
     "Missing half in two middling zones": missing_half_in(0, 3),
     "Missing half in the two largest zones": missing_half_in(2, 4),
+    "Blind in one small zone": lambda rng: found.where(zone_of_crop[found.crop] != 1),
 }
 
 

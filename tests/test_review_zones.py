@@ -234,11 +234,12 @@ def test_spreading_keeps_each_plots_chance_of_being_drawn():
     assert odds[1] == pytest.approx(odds[0], abs=0.07)
 
 
-def test_a_zone_where_the_model_misses_half_is_covered_in_simulated_reviews():
+@pytest.mark.parametrize("found_there", [0.4, 0])
+def test_zones_where_the_model_fails_are_covered_in_simulated_reviews(found_there):
     rng = np.random.default_rng(0)
     zones, areas = np.repeat(np.arange(8), [50, 400, 200, 100, 300, 250, 150, 350]), np.ones(1800)
     true = rng.poisson(rng.gamma(1.5, 2, 1800)) * 1.0
-    found = np.where(zones < 2, 0.4, 0.8)
+    found = np.where(zones < 2, found_there, 0.8)
     predicted = rng.binomial(true.astype(int), found) + rng.poisson(found * true / 4) * 1.0
     chance, truth, covered = chances(predicted, areas), np.bincount(zones, true), []
     for seed in range(300):

@@ -20,7 +20,7 @@ NO_ZONE = -1
 BY_COUNT = 0.4
 """The share of the chances that follows the predicted counts. The rest follows area. Full
 plots hold more of the errors, but also take longer to check."""
-_NEARLY_EMPTY = 0.1
+NEARLY_EMPTY = 0.1
 """Of the mean density. Where the model saw less it may be blind, so chances are added there."""
 _MOST_FOR_EMPTY = 0.2
 """The most that is added, so that a lake or a desert cannot take most of the plots."""
@@ -53,7 +53,7 @@ def chances(
     weights = by_area = areas / areas.sum()
     if predicted.any():
         by_count = predicted / predicted.sum()
-        empty = by_area * (by_count <= _NEARLY_EMPTY * by_area)
+        empty = by_area * (by_count <= NEARLY_EMPTY * by_area)
         if empty.sum() > _MOST_FOR_EMPTY:
             empty *= _MOST_FOR_EMPTY / empty.sum()
         weights = count_share * by_count + (1 - count_share) * by_area + empty

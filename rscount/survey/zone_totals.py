@@ -13,6 +13,7 @@ from scipy.optimize import nnls
 from scipy.special import kl_div, softmax, stdtrit
 
 from rscount.imagery.pixels import Floats
+from rscount.survey.sampling import NEARLY_EMPTY
 
 _LOG_FACTORS = np.linspace(-5, 5, 1001)
 """The factors that are weighed, in steps of 1%."""
@@ -59,38 +60,55 @@ def share_total(
         areas: The surveyed ground in each.
         parts: The checked ground.
     """
-
-    def by_zone(values: Floats) -> Floats:
-        return np.bincount(parts.zone, values, len(areas)).astype(float)
-
-    seen = by_zone(parts.true)
-    unchecked_count = predicted - by_zone(parts.predicted)
-    unchecked_area = areas - by_zone(parts.area)
-    unchecked_area[unchecked_area < _SLIVER * areas] = 0
+    zones = len(areas)
+    seen = _by_zone(parts, parts.true, zones)
+    counts = predicted - _by_zone(parts, parts.predicted, zones)
+    unchecked_areas = areas - _by_zone(parts, parts.area, zones)
+    unchecked_areas[unchecked_areas < _SLIVER * areas] = 0
     per_point, per_area = _fit_expectation(parts)
-    expected = per_point * parts.predicted + per_area * parts.area
-    unchecked = per_point * unchecked_count + per_area * unchecked_area
-    if not unchecked.any():
+    if not (per_point * counts + per_area * unchecked_areas).any():
         return ZoneTotals(seen, seen, seen)
+    likeliest, low, high = _unchecked(parts, counts, unchecked_areas, per_point, per_area)
 
+    # Where the model saw next to nothing it may be blind, so that zone may be as full as any.
+    may_be_blind = predicted * areas.sum() < NEARLY_EMPTY * predicted.sum() * areas
+    if may_be_blind.any():
+        mean_density = per_area + per_point * predicted.sum() / areas.sum()
+        if_blind = _unchecked(parts, counts, unchecked_areas, 0, mean_density)
+        high = np.where(may_be_blind, np.maximum(high, if_blind.high), high)
+
+    shared = likeliest * unchecked_total / likeliest.sum()
+    low, high = np.minimum(low, shared).clip(0), np.maximum(high, shared)
+    return ZoneTotals(seen + shared, seen + low, seen + high)
+
+
+def _unchecked(
+    parts: Parts, counts: Floats, areas: Floats, per_point: float, per_area: float
+) -> ZoneTotals:
+    """The objects on each zone's unchecked ground, which has those `counts` and `areas`."""
+    zones = len(areas)
+    in_parts = per_point * parts.predicted + per_area * parts.area
+    expected = per_point * counts + per_area * areas
     # Weighted plots say as much as a smaller number of equal ones (Kish 1965).
     weights = 1 / parts.chance
-    worth = _ratio(by_zone(weights * expected), by_zone(weights**2 * expected))
-    own_true, own_expected = (worth * by_zone(weights * own) for own in (parts.true, expected))
-    scatter = _scatter(parts, expected, _ratio(own_true, own_expected))
+    weighted = _by_zone(parts, weights * in_parts, zones)
+    worth = _ratio(weighted, _by_zone(parts, weights**2 * in_parts, zones))
+    own_true, own_expected = worth * _by_zone(parts, weights * parts.true, zones), worth * weighted
+    scatter = _scatter(parts, in_parts, _ratio(own_true, own_expected))
     factor, least, most = _factors(own_true, own_expected, scatter)
 
-    likeliest = factor * unchecked
+    likeliest = factor * expected
     # Even at a known factor, the count on a small piece of ground is partly luck.
     luck = stdtrit(max(len(parts.zone) - 1, 1), 0.975) * np.sqrt(scatter * likeliest)
     # What is expected by area alone may not be there at all, until a zone's plots show it.
-    by_area_alone = factor * per_area * unchecked_area / (1 + own_true)
-    below = np.sqrt(((factor - least) * unchecked) ** 2 + luck**2 + by_area_alone**2)
-    above = np.hypot((most - factor) * unchecked, luck)
-    shared = likeliest * unchecked_total / likeliest.sum()
-    low = np.minimum(likeliest - below, shared).clip(0)
-    high = np.maximum(likeliest + above, shared)
-    return ZoneTotals(seen + shared, seen + low, seen + high)
+    by_area_alone = factor * per_area * areas / (1 + own_true)
+    below = np.sqrt(((factor - least) * expected) ** 2 + luck**2 + by_area_alone**2)
+    above = np.hypot((most - factor) * expected, luck)
+    return ZoneTotals(likeliest, likeliest - below, likeliest + above)
+
+
+def _by_zone(parts: Parts, values: Floats, zones: int) -> Floats:
+    return np.bincount(parts.zone, values, zones).astype(float)
 
 
 def _fit_expectation(parts: Parts) -> tuple[float, float]:
@@ -110,10 +128,10 @@ def _scatter(parts: Parts, expected: Floats, own_factors: Floats) -> Floats:
     """For each zone, the variance of a plot's count for each object that is expected in it."""
     zones = len(own_factors)
     fitted = own_factors[parts.zone] * expected
-    squares = np.bincount(parts.zone, (parts.true - fitted) ** 2, zones)
+    squares = _by_zone(parts, (parts.true - fitted) ** 2, zones)
     # Fitting a zone's factor uses up some of its plots: all of a single one.
-    leverage = _ratio(expected, np.bincount(parts.zone, expected, zones).astype(float)[parts.zone])
-    objects = np.bincount(parts.zone, fitted * (1 - leverage), zones)
+    leverage = _ratio(expected, _by_zone(parts, expected, zones)[parts.zone])
+    objects = _by_zone(parts, fitted * (1 - leverage), zones)
     # One object's worth of pure chance keeps a run of faultless plots from proving too much.
     pooled = (squares.sum() + 1) / (objects.sum() + 1)
     pooled_objects = _POOLED_PLOTS * max(fitted.mean(), 1)
