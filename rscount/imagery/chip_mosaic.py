@@ -13,12 +13,11 @@ import shapely
 from numpy.typing import NDArray
 
 from rscount.imagery.fill import has_ground
-from rscount.imagery.pixels import Floats, Mask, Rect
+from rscount.imagery.pixels import Floats, Mask, RawPixels, Rect
 from rscount.imagery.scene import Scene
 from rscount.imagery.shapes import union_of
 
 Indices = NDArray[np.intp]
-_Values = tuple[NDArray[Any], Mask | None]
 
 _KEPT_BYTES = 64 * 2**20
 """Holds the chips that one row of blocks shares with the next."""
@@ -53,11 +52,11 @@ class ChipMosaic(Scene):
         self.name = f"the mosaic of {chips[0].name}"
         self.width, self.height, self.is_striped = span.width, span.height, False
         self.files = [file for chip in chips for file in chip.files]
-        self.peers = ()
+        self.peers, self._is_distant = (), False
         self._tree = shapely.STRtree(np.asarray(shapely.box(*self.edges.T)))
         self.georeference = chips[0].georeference.over(span, union_of(self.edges))
         self._transforms = np.array([chip.georeference.coefficients for chip in chips])
-        self._kept: OrderedDict[tuple[int, tuple[int, ...]], _Values] = OrderedDict()
+        self._kept: OrderedDict[tuple[int, tuple[int, ...]], RawPixels] = OrderedDict()
         self._kept_bytes = 0
 
     @property
@@ -71,12 +70,13 @@ class ChipMosaic(Scene):
         self._kept.clear()
         self._kept_bytes = 0
 
-    def level_for(self, reduction: float) -> tuple[int | None, Rect]:
+    def level_for(self, reduction: float, *, may_halve: bool = False) -> tuple[int | None, Rect]:
         return None, Rect(0, 0, self.width, self.height)
 
     def chips_in(self, bounds: Sequence[float]) -> list[int]:
         """The numbers, in order, of the chips with any area inside `bounds`."""
-        near = self._tree.query(shapely.box(*bounds))
+        left, top, right, bottom = bounds
+        near = self._tree.query(shapely.box(left, top, right, bottom))
         edges = self.edges[near]
         is_inside = ((edges[:, :2] < bounds[2:]) & (edges[:, 2:] > bounds[:2])).all(1)
         return sorted(near[is_inside].tolist())
@@ -93,7 +93,7 @@ class ChipMosaic(Scene):
     def place_of(self, chip: int) -> Rect:
         return Rect(*self.edges[chip].tolist())
 
-    def read(self, rect: Rect, bands: tuple[int, ...], level: int | None = None) -> _Values:
+    def read(self, rect: Rect, bands: tuple[int, ...], level: int | None = None) -> RawPixels:
         """The chips' own values. Where there is no chip they are zero, and masked."""
         raw = np.zeros((len(bands), rect.height, rect.width), self.dtype)
         valid = np.zeros(raw.shape[1:], bool)
@@ -108,7 +108,7 @@ class ChipMosaic(Scene):
                 valid[rows, cols] = True if shown is None else shown
         return raw, None if valid.all() else valid
 
-    def _fill_in(self, earlier: tuple[NDArray[Any], Mask], later: _Values) -> None:
+    def _fill_in(self, earlier: tuple[NDArray[Any], Mask], later: RawPixels) -> None:
         """Put a later chip's pixels where the earlier ones have nodata or a black collar."""
         (raw, valid), (values, shown) = earlier, later
         is_taken = valid & raw.any(0)
@@ -118,7 +118,7 @@ class ChipMosaic(Scene):
         np.copyto(raw, values, where=is_new)
         valid |= is_new
 
-    def _read_chip(self, number: int, part: Rect, bands: tuple[int, ...]) -> _Values:
+    def _read_chip(self, number: int, part: Rect, bands: tuple[int, ...]) -> RawPixels:
         """The values of a `part` of the mosaic that lies within one chip."""
         chip, place = self._chips[number], self.place_of(number)
         if chip.width * chip.height > _KEPT_CHIP_PIXELS:

@@ -82,6 +82,13 @@ _listener = _Listener()
 
 
 @contextmanager
+def staying_tuned() -> Iterator[None]:
+    """Around many reads, so that each does not pay for changing the levels of the loggers."""
+    with _listener.listen():
+        yield
+
+
+@contextmanager
 def failing_on_lost_parts() -> Iterator[None]:
     """Raise where GDAL only remarks that it could not read a part of a raster."""
     with _listener.listen() as heard:

@@ -4,10 +4,10 @@ import os
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import rasterio
 from rasterio._env import set_proj_data_search_path
@@ -16,12 +16,14 @@ from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from rscount.errors import ConnectionLostError, SceneError, reason, redact
-from rscount.imagery.damage import failing_on_lost_parts
+from rscount.imagery.damage import failing_on_lost_parts, staying_tuned
 from rscount.imagery.in_memory import RasterInMemory
 from rscount.imagery.links import as_text, name_for_gdal
 from rscount.support.environment import DATA_VARIABLES, wheel_proj_data
 
 PathLike = str | os.PathLike[str]
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 _NEEDS_CONVERSION = {".ecw": "ECW", ".sid": "MrSID"}
 RASTER_ENDINGS = frozenset(
@@ -123,7 +125,7 @@ def gdal_settings(threads: int = 1) -> Iterator[None]:
         "GDAL_HTTP_RETRY_DELAY": 1,
     }
     tuning = {name: value for name, value in settings.items() if name not in os.environ}
-    with rasterio.Env(**tuning, **_NO_SILENT_GAPS):
+    with rasterio.Env(**tuning, **_NO_SILENT_GAPS), staying_tuned():
         if any(name in os.environ for name in DATA_VARIABLES):
             _mend_proj_data()
         yield
@@ -143,25 +145,46 @@ def _mend_proj_data() -> None:
         set_proj_data_search_path(str(folder))
 
 
+def for_other_threads(work: Callable[[_In], _Out], **settings: object) -> Callable[[_In], _Out]:
+    """`work`, under this thread's GDAL settings and `settings`. A new thread has none."""
+    own = rasterio.env.getenv() if rasterio.env.hasenv() else {}
+
+    def work_with_settings(argument: _In) -> _Out:
+        with rasterio.Env():
+            rasterio.env.setenv(**own | settings)  # Unlike `Env`, this takes credentials too.
+            return work(argument)
+
+    return work_with_settings
+
+
 def reading_threads() -> int:
     return int(rasterio.env.getenv().get("GDAL_NUM_THREADS", 2)) if rasterio.env.hasenv() else 1
 
 
-def open_raster(source: str, **options: object) -> DatasetReader:
+def open_raster(source: str, *, alone: bool = False, **options: object) -> DatasetReader:
+    """Open `source` with GDAL's open `options`. If `alone`, no sidecar is looked for."""
     if isinstance(source, RasterInMemory):
         return source.open()
-    kind = _NEEDS_CONVERSION.get(Path(source).suffix.lower())
-    if not (is_remote(source) or _GDAL_NAME.match(source) or os.path.exists(source)):
+    kind = _NEEDS_CONVERSION.get(os.path.splitext(source)[1].lower())
+    is_local = os.path.exists(source)
+    if not (is_local or is_remote(source) or _GDAL_NAME.match(source)):
         raise SceneError(f"{display_name(source)} does not exist. Check the path.")
     advice = "Check that it is a whole raster that QGIS can open."
     if kind:
         advice = f"{kind} needs a licensed driver: in QGIS, use Export > Save As to make a GeoTIFF."
-    with reading(source, advice), warnings.catch_warnings():
-        warnings.simplefilter("ignore", NotGeoreferencedWarning)
-        # As a Path, a local name is not mistaken for a URL or an archive.
-        name = name_for_gdal(source) if os.path.exists(source) else source
-        with _without_sidecars() if _ENDS_IN_OPTIONS.search(source) else nullcontext():
+    with reading(source, advice), georeference_is_optional():
+        # By its absolute path, a local file is not mistaken for a URL or an archive.
+        name = name_for_gdal(source) if is_local else source
+        if is_local and rasterio.env.hasenv():
+            # `rasterio.open` would set every option of GDAL again, which costs more than a chip.
+            return DatasetReader(name, sharing=False, **options)
+        with _without_sidecars() if alone or _ENDS_IN_OPTIONS.search(source) else nullcontext():
             return rasterio.open(name, **options)
+
+
+def georeference_is_optional() -> AbstractContextManager[None]:
+    """Hold it around any threads that open rasters too, since they all share the warnings."""
+    return warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
 
 
 def _without_sidecars() -> Any:

@@ -179,14 +179,12 @@ class _Contacts:
 
     def overlaps(self, places: _Places) -> list[tuple[int, int]]:
         """The pairs of these chips that share pixels."""
-        pairs = []
-        for chip, (left, top, right, bottom) in places.items():
-            for other in self._neighbours[chip]:
-                if chip < other and (place := places.get(other)):
-                    is_across = place.left < right and left < place.right
-                    if is_across and place.top < bottom and top < place.bottom:
-                        pairs.append((chip, other))
-        return pairs
+        return [
+            (chip, other)
+            for chip, place in places.items()
+            for other in self._neighbours[chip]
+            if chip < other and other in places and place.overlaps(places[other])
+        ]
 
 
 def _are_copies(chips: list[Scene], places: _Places, overlaps: list[tuple[int, int]]) -> bool:

@@ -15,15 +15,16 @@ def as_text(name: str) -> str:
     return name.translate(_STRAY_BYTES)
 
 
-def name_for_gdal(file: str) -> Path:
+def name_for_gdal(file: str) -> str:
     """The absolute path of `file`, or of a link to it."""
-    path = Path(file).absolute()
-    if as_text(str(path)) == str(path):
-        return path
+    absolute = file if os.path.isabs(file) else str(Path(file).absolute())
+    if as_text(absolute) == absolute:
+        return absolute
+    path = Path(absolute)
     if as_text(path.name) == path.name:
-        return _link_to(path.parent) / path.name
+        return str(_link_to(path.parent) / path.name)
     links = _links_in(path.parent, path.parent.stat().st_mtime_ns)
-    return links / _ascii_name(path)
+    return str(links / _ascii_name(path))
 
 
 def _ascii_name(path: Path) -> str:

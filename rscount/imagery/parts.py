@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,13 @@ from rasterio.io import DatasetReader
 
 from rscount.errors import ConnectionLostError, SceneError, reason
 from rscount.imagery.damage import check_length, check_raw_file
-from rscount.imagery.files import display_name, is_remote, open_raster
+from rscount.imagery.files import (
+    display_name,
+    for_other_threads,
+    georeference_is_optional,
+    is_remote,
+    open_raster,
+)
 from rscount.imagery.links import real_name
 
 _ADDED_ENDINGS = (".aux.xml", ".ovr", ".msk")
@@ -27,7 +34,11 @@ _WORLD_ENDINGS = {
     ".jp2": ".j2w",
 }
 """The common formats. They report their own damage, so a VRT's sources need not be opened."""
-_NO_SUCH_FILE = ("code: 40", "code: 410", "does not exist", "no such file", "denied", "recognized")
+_URL_PATH = re.compile(r"^(/vsicurl\?.*?url=.*?(?=%3[Ff]|[?&]|$)|[^?]*)")
+"""The path ends at its query, or at the next option of `/vsicurl?url=…`."""
+_REFUSALS = ("code: 403", "code: 404", "code: 410", "does not exist", "no such file", "denied")
+"""How a server says that it has no such file, and not merely that it cannot answer now."""
+_NO_SUCH_FILE = (*_REFUSALS, "code: 40", "recognized")
 """A bucket denies a missing file as it does a private one, and some sites answer with a page."""
 
 
@@ -108,6 +119,29 @@ def _sources(vrt: DatasetReader) -> Iterator[tuple[str, int | None]]:
             yield os.path.abspath(name) if os.path.exists(name) else name, length
 
 
+def is_lone_geotiff(url: str) -> bool:
+    """Whether `url` names a TIFF that surely has no sidecar.
+
+    GDAL asks a server about some fifty names, one after another, each time that it opens a file.
+    Here those that bear on a georeferenced file's pixels are asked for at once.
+    """
+    path, rest = _URL_PATH.split(url, 1)[1:]
+    stem, ending = os.path.splitext(path)
+    if ending.lower() not in (".tif", ".tiff"):
+        return False
+    names = [path + added for added in (*_ADDED_ENDINGS, ".OVR", ".MSK", ".aux")] + [stem + ".aux"]
+    with georeference_is_optional(), ThreadPoolExecutor(len(names)) as pool:
+        return all(pool.map(for_other_threads(_is_absent), [name + rest for name in names]))
+
+
+def _is_absent(url: str) -> bool:
+    try:
+        open_raster(url, alone=True, driver="GTiff").close()
+    except SceneError as error:
+        return any(words in str(error).lower() for words in _REFUSALS)
+    return False
+
+
 def find_mask_file(address: str) -> str | None:
     """The `.msk` of a raster in which GDAL found no mask. Raises if that cannot be known.
 
@@ -115,8 +149,7 @@ def find_mask_file(address: str) -> str | None:
     """
     mask = address + ".msk"
     if is_remote(address):
-        # The path ends at its query, or at the next option of `/vsicurl?url=…`.
-        mask = re.sub(r"^(/vsicurl\?.*?url=.*?(?=%3[Ff]|[?&]|$)|[^?]*)", r"\1.msk", address)
+        mask = _URL_PATH.sub(r"\g<0>.msk", address)
     elif not os.path.exists(mask):
         return None
     try:

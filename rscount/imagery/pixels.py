@@ -1,7 +1,7 @@
 """Rectangles of pixels, and pixels that travel with their mask."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
+RawPixels = tuple[NDArray[Any], Mask | None]
+"""A file's own values, and what its alpha or mask band shows; None for all of it."""
 
 FILTER = 3
 """Pillow's BICUBIC, by its number, since a count that resizes nothing does not load Pillow."""
@@ -39,6 +41,10 @@ class Rect(NamedTuple):
         left, top = max(self.left, other.left), max(self.top, other.top)
         right, bottom = min(self.right, other.right), min(self.bottom, other.bottom)
         return Rect(left, top, max(left, right), max(top, bottom))
+
+    def overlaps(self, other: "Rect") -> bool:
+        is_across = self.left < other.right and other.left < self.right
+        return is_across and self.top < other.bottom and other.top < self.bottom
 
     def within(self, outer: "Rect") -> tuple[slice, slice]:
         """The rows and columns of this rectangle in an array that holds `outer`."""

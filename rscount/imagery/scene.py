@@ -1,11 +1,13 @@
 """An open raster, with its oddities settled once."""
 
+import copy
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +28,7 @@ from rscount.imagery.files import (
     is_remote,
     open_raster,
     reading,
+    reading_threads,
 )
 from rscount.imagery.georeference import Georeference
 from rscount.imagery.overviews import (
@@ -34,14 +37,25 @@ from rscount.imagery.overviews import (
     refuse_stale_sources,
     shows_the_same,
 )
-from rscount.imagery.parts import find_mask_file, list_parts, read_prj
-from rscount.imagery.pixels import Mask, Rect
+from rscount.imagery.parts import find_mask_file, is_lone_geotiff, list_parts, read_prj
+from rscount.imagery.pixels import Mask, RawPixels, Rect
+from rscount.imagery.read_ahead import Layout, ReadAhead
 from rscount.imagery.sample import sample_pixels
 
 log = logging.getLogger(__name__)
 
 _LOW_STRIP = 32
+"""Rows in a strip that costs little to decode again."""
 _STRIP_CACHE_BYTES = 8 * 2**20
+"""Holds the few strips that two reads share."""
+_FEWEST_READ_AHEAD = 8
+"""Fewer windows are read in turn sooner than further handles are opened."""
+_DISTANT_HANDLES = 6
+"""A window takes about a sixth as long to count as a distant server takes to answer."""
+_HALF_SIZE = -1
+"""The level at which a JPEG-compressed GeoTIFF is decoded straight to half its size."""
+_WORTH_HALVING = 3
+"""The least reduction at which half the size is still well finer than what is needed."""
 
 
 class Scene:
@@ -63,8 +77,14 @@ class Scene:
         self.web_tile: str | None = None
         """The `z/x/y` that gave it its place, if its name did."""
         self._urls: list[str] = []
+        self._ahead: ReadAhead | None = None
         self._mask_file: str | None = None
         self._open_mask: DatasetReader | None = None
+        self._is_alone = is_remote(source) and is_lone_geotiff(source)
+        """Whether no sidecar need be looked for."""
+        if self._is_alone and not _is_on_the_map(self._dataset()):
+            self.close()  # A world file or RPCs may place it.
+            self._is_alone = False
         with self._reading():
             self.files = list_parts(self._dataset())
             """Every file and URL that the scene depends on."""
@@ -73,7 +93,7 @@ class Scene:
             self.close()  # A VRT may have opened its URLs already, to be read on threads.
         dataset = self._dataset()
         if dataset.driver == "GTiff":  # Parsing the CRS again is most of opening a small file.
-            self._reopening = {"GEOREF_SOURCES": "PAM"}
+            self._reopening = {"driver": "GTiff", "GEOREF_SOURCES": "PAM"}
         with self._reading():
             _refuse_unusable(dataset, self.name)
             if dataset.driver == "VRT":
@@ -85,13 +105,17 @@ class Scene:
             self.nodata: float | None = dataset.nodata
             self.band_scales: tuple[float, ...] = dataset.scales
             self.band_offsets: tuple[float, ...] = dataset.offsets
-            self.is_striped: bool = dataset.block_shapes[0][1] >= dataset.width
+            self._block_shape: tuple[int, int] = dataset.block_shapes[0]
+            self.is_striped: bool = self._block_shape[1] >= dataset.width
+            is_tiled_tiff = self.driver == "GTiff" and not self.is_striped
+            self._is_distant = is_tiled_tiff and is_remote(source)
             tags = dataset.tags()
             self.has_exif_rotation = tags.get("EXIF_Orientation", "1") not in ("0", "1")
             self.description: str = tags.get("TIFFTAG_IMAGEDESCRIPTION", "")
             self.georeference = Georeference(self._with_prj(dataset), gsd)
             self.bands = Bands(dataset, self.name, self.sample)
-            if not _has_own_mask(dataset) and (mask := find_mask_file(self._address)):
+            may_have_mask_file = not (self._is_alone or _has_own_mask(dataset))
+            if may_have_mask_file and (mask := find_mask_file(self._address)):
                 self._mask_file = mask
                 self.files.append(mask)
             self.has_mask_band = _has_own_mask(dataset) or self._mask_file is not None
@@ -116,6 +140,9 @@ class Scene:
 
     def close(self) -> None:
         self._sample = None
+        if self._ahead is not None:
+            self._ahead.close()
+            self._ahead = None
         while self._open:
             self._open.popitem()[1].close()
         if self._open_mask is not None:
@@ -143,10 +170,13 @@ class Scene:
         return _WithCrs(dataset, crs)
 
     def _dataset(self, overview: int | None = None) -> DatasetReader:
+        overview = None if overview == _HALF_SIZE else overview
         if overview not in self._open:
             level = {} if overview is None else {"overview_level": overview}
             with self._reading() if self._urls else nullcontext():
-                self._open[overview] = open_raster(self._address, **self._reopening, **level)
+                self._open[overview] = open_raster(
+                    self._address, alone=self._is_alone, **self._reopening, **level
+                )
         return self._open[overview]
 
     def sample(self) -> NDArray[Any]:
@@ -161,16 +191,38 @@ class Scene:
             how = {"out_shape": (side, side), "resampling": Resampling.average}
             return np.asarray(self._dataset().read(1, **how))
 
-    def level_for(self, reduction: float) -> tuple[int | None, Rect]:
-        """The coarsest overview that is still twice as fine as needed, and its extent."""
+    def level_for(self, reduction: float, *, may_halve: bool = False) -> tuple[int | None, Rect]:
+        """The coarsest overview that is still twice as fine as needed, and its extent.
+
+        Args:
+            reduction: How many of the file's pixels make one that is needed, each way.
+            may_halve: Whether JPEG data may be decoded at half size, which gives other values.
+        """
+        if may_halve and reduction >= _WORTH_HALVING and self._can_be_halved:
+            return _HALF_SIZE, self._extent_at(_HALF_SIZE)
         level = None
         # GDAL gives MBTiles an overview for every zoom, even those that the file lacks.
         if reduction >= 4 and self._palette is None and self.driver != "MBTiles":
             factors = self._overview_factors
             usable = [i for i, factor in enumerate(factors) if factor <= reduction / 2]
             level = max(usable, key=factors.__getitem__, default=None)
+        return level, self._extent_at(level)
+
+    def _extent_at(self, level: int | None) -> Rect:
+        if level is None:
+            return Rect(0, 0, self.width, self.height)
+        if level == _HALF_SIZE:
+            return Rect(0, 0, math.ceil(self.width / 2), math.ceil(self.height / 2))
         dataset = self._dataset(level)
-        return level, Rect(0, 0, dataset.width, dataset.height)
+        return Rect(0, 0, dataset.width, dataset.height)
+
+    @cached_property
+    def _can_be_halved(self) -> bool:
+        """GDAL would take any overviews instead, even stale ones."""
+        with self._reading():
+            dataset = self._dataset()
+            is_jpeg = "JPEG" in dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", "")
+            return self.driver == "GTiff" and is_jpeg and not dataset.overviews(1)
 
     @cached_property
     def _overview_factors(self) -> list[int]:
@@ -190,21 +242,49 @@ class Scene:
         )
         return []
 
-    def read(
-        self, rect: Rect, bands: tuple[int, ...], level: int | None = None
-    ) -> tuple[NDArray[Any], Mask | None]:
-        """The file's own values, and what its alpha or mask band shows; None for all of it."""
-        dataset = self._dataset(level)
+    def read_ahead(self, rects: Iterable[Rect], bands: tuple[int, ...], level: int | None) -> None:
+        """Start on the windows that `read` will be asked for, in this order, until `close`."""
+        handles = self.handles_for(level)
+        if handles == 1 or self._ahead is not None:
+            return
+        rects = iter(rects)
+        first = list(islice(rects, _FEWEST_READ_AHEAD))
+        if len(first) == _FEWEST_READ_AHEAD:
+            is_overview = level not in (None, _HALF_SIZE)
+            down, across = (
+                self._dataset(level).block_shapes[0] if is_overview else self._block_shape
+            )
+            layout = Layout(bands, level, self._extent_at(level), (across, down), self.dtype)
+            self._ahead = ReadAhead(self._another_handle, handles, layout, chain(first, rects))
+
+    def handles_for(self, level: int | None) -> int:
+        """How many are worth reading on: several only where GDAL cannot use its own threads."""
+        if self._is_distant:
+            return _DISTANT_HANDLES
+        return reading_threads() if level == _HALF_SIZE and not self.is_striped else 1
+
+    def _another_handle(self) -> "Scene":
+        other = copy.copy(self)
+        other._open, other._open_mask, other._ahead = {}, None, None
+        return other
+
+    def read(self, rect: Rect, bands: tuple[int, ...], level: int | None = None) -> RawPixels:
+        """Those `bands` of a window, in the pixels of the overview that `level_for` gave."""
+        if self._ahead is not None and self._ahead.is_next(rect, bands, level):
+            return self._ahead.take()
+        dataset, shape = self._dataset(level), (rect.height, rect.width)
         window = Window(rect.left, rect.top, rect.width, rect.height)
+        if level == _HALF_SIZE:
+            window = self._full_size_window(rect, level)
         stored = bands if self._palette is None else (1,)
         alpha = (self.bands.alpha,) if self.bands.alpha else ()
         masks: list[Mask] = []
         with self._reading(), self._cache_limit(dataset):
-            raw = dataset.read(stored + alpha, window=window)
+            raw = dataset.read(stored + alpha, window=window, out_shape=shape)
             if dataset.driver == "VRT":
                 check_vrt_window(dataset, window)
             if self.has_mask_band:
-                masks.append(self._read_mask_band(rect, dataset))
+                masks.append(self._read_mask_band(rect, level))
         if alpha:
             masks.append(raw[-1] > 0)
             raw = raw[:-1]
@@ -214,13 +294,17 @@ class Scene:
         partial = [mask for mask in masks if not mask.all()]
         return raw, np.logical_and.reduce(partial) if partial else None
 
-    def _read_mask_band(self, rect: Rect, level: DatasetReader) -> Mask:
+    def _full_size_window(self, rect: Rect, level: int | None) -> Window:
+        extent = self._extent_at(level)
+        across, down = self.width / extent.width, self.height / extent.height
+        return Window(rect.left * across, rect.top * down, rect.width * across, rect.height * down)
+
+    def _read_mask_band(self, rect: Rect, level: int | None) -> Mask:
         """Always through the full image: an overview older than the mask calls everything valid."""
-        across, down = self.width / level.width, self.height / level.height
-        window = Window(
-            rect.left * across, rect.top * down, rect.width * across, rect.height * down
-        )
-        how = {"window": window, "out_shape": (rect.height, rect.width)}
+        how = {
+            "window": self._full_size_window(rect, level),
+            "out_shape": (rect.height, rect.width),
+        }
         if self._mask_file is not None:
             self._open_mask = self._open_mask or open_raster(self._mask_file)
             return np.asarray(self._open_mask.read(1, **how) > 0)
@@ -234,10 +318,12 @@ class Scene:
         Strips that are only a few rows high can be read again cheaply. A PNG, a JPEG or one long
         strip cannot: it would be decoded from the top.
         """
+        if not self.is_striped or self.width * self.height * dataset.count <= _STRIP_CACHE_BYTES:
+            return nullcontext()
         is_seekable = dataset.driver == "GTiff" and dataset.get_tag_item(
             "BLOCK_OFFSET_0_1", "TIFF", bidx=1
         )
-        if self.is_striped and is_seekable and dataset.block_shapes[0][0] <= _LOW_STRIP:
+        if is_seekable and dataset.block_shapes[0][0] <= _LOW_STRIP:
             limit: AbstractContextManager[object] = rasterio.Env(GDAL_CACHEMAX=_STRIP_CACHE_BYTES)
             return limit
         return nullcontext()
@@ -251,6 +337,10 @@ class _WithCrs:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._dataset, name)
+
+
+def _is_on_the_map(dataset: DatasetReader) -> bool:
+    return bool(dataset.crs) and not dataset.transform.is_identity
 
 
 def _has_own_mask(dataset: DatasetReader) -> bool:

@@ -143,9 +143,10 @@ def _read_sites(scene: Scene, bands: tuple[int, ...], sites: int) -> Iterator[Va
     # A strip decodes across the whole file, so sites side by side are read as one.
     span_width = _STRIP_SPAN if scene.is_striped else _SITE
     spans = groupby(_choose_sites(scene, sites), lambda site: (site.top, site.left // span_width))
+    rows_of_sites = [list(group) for _, group in spans]
     with scene:
-        for _, group in spans:
-            row = list(group)
+        scene.read_ahead(map(Rect.covering, rows_of_sites), bands, None)
+        for row in rows_of_sites:
             span = Rect.covering(row)
             raw, valid = scene.read(span, bands)
             for site in row:

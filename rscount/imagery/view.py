@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import groupby
+from functools import cached_property, partial
+from itertools import groupby, tee
 from typing import Any, Protocol
 
 import numpy as np
@@ -57,6 +57,8 @@ class InputSpec:
     scale: float = 1.0
     """How imagery is resized where it or the model has no pixel size."""
     levels: Levels | None = None
+    is_levelled: bool = False
+    """Whether every scene is brought to one tone, bytes too. Then `levels` play no part."""
 
 
 class View:
@@ -218,6 +220,7 @@ class View:
         black = Collar(BLACK, self._read, self.extent, scale)
         white = Collar(WHITE, self._read, self.extent, scale)
         with self.scene:
+            windows = self._read_ahead(windows)
             # A strip decodes across the whole file, so windows side by side are read as one.
             for _, group in groupby(windows, lambda w: (w.top, w.bottom) if self.is_striped else w):
                 row = list(group)
@@ -235,21 +238,50 @@ class View:
         for window in windows:
             yield pixels if len(windows) == 1 else pixels.cut(*window.within(span))
 
+    def _read_ahead(self, windows: Iterable[Rect]) -> Iterable[Rect]:
+        """Tell the scene which of its pixels these windows need. Gives the same windows."""
+        level, stored = self._level()
+        if self.scene.handles_for(level) == 1:
+            return windows
+        _ = self.stretch  # Measuring it later would close the scene.
+        windows, coming = tee(windows)
+        chunks = (
+            chunk for window in coming for chunk in self._chunks(self._as_stored(window), stored)
+        )
+        self.scene.read_ahead(
+            (self._source_of(chunk, stored) for chunk in chunks), self.bands, level
+        )
+        return windows
+
     def _read(self, rect: Rect) -> Pixels:
+        data, valid = self._read_in_chunks(self._as_stored(rect))
         if not self._flipped:
-            return self._read_in_chunks(rect)
-        height = self.extent.height
-        mirror = Rect(rect.left, height - rect.bottom, rect.right, height - rect.top)
-        data, valid = self._read_in_chunks(mirror)
+            return Pixels(data, valid)
         return Pixels(data[:, ::-1], None if valid is None else valid[::-1])
 
-    def _read_in_chunks(self, rect: Rect) -> Pixels:
-        level, stored = self.scene.level_for(1 / self.scale.max())
+    def _as_stored(self, rect: Rect) -> Rect:
+        """The same ground with its rows counted as the file has them."""
+        if not self._flipped:
+            return rect
+        height = self.extent.height
+        return Rect(rect.left, height - rect.bottom, rect.right, height - rect.top)
+
+    def _level(self) -> tuple[int | None, Rect]:
+        # Earlier models keep the pixels, and so the points, that they have always had.
+        may_halve = self.input_spec.is_levelled
+        return self.scene.level_for(1 / self.scale.max(), may_halve=may_halve)
+
+    def _chunks(self, rect: Rect, stored: Rect) -> list[Rect]:
+        """`rect` in parts for which few enough of the `stored` pixels are read."""
         shrink = stored.width * stored.height / (self.extent.width * self.extent.height)
         budget = int(_CHUNK_PIXELS / max(shrink, 1))
         whole_rows = self.is_striped or rect.width * rect.height <= budget
         width = rect.width if whole_rows else max(1, math.isqrt(budget))
-        chunks = rect.split(width, max(1, budget // width))
+        return rect.split(width, max(1, budget // width))
+
+    def _read_in_chunks(self, rect: Rect) -> Pixels:
+        level, stored = self._level()
+        chunks = self._chunks(rect, stored)
         if len(chunks) == 1:
             return self._read_chunk(rect, level, stored)
         data, valid = np.empty((len(self.bands), rect.height, rect.width), np.uint8), None
@@ -261,24 +293,40 @@ class View:
                 valid[rows, cols] = part.valid
         return Pixels(data, valid)
 
-    def _read_chunk(self, rect: Rect, level: int | None, stored: Rect) -> Pixels:
-        if stored == self.extent:
-            return self._read_stored(rect, level)
+    def _shrinking(self, stored: Rect) -> tuple[Floats, NDArray[np.intp]]:
+        """Stored pixels to one of the view's, and how many are averaged first; across and down."""
         ratio = np.array([stored.width / self.extent.width, stored.height / self.extent.height])
-        reduce_by = np.maximum(ratio // 2, 1).astype(int)
-        steps, box = np.tile(reduce_by, 2), np.tile(ratio, 2) * rect
-        # Read the filter's reach too, on the grid of the averaging, so that chunks leave no seam.
+        return ratio, np.maximum(ratio // 2, 1).astype(int)
+
+    def _source_of(self, rect: Rect, stored: Rect) -> Rect:
+        """The stored pixels that `rect` is made from."""
+        if stored == self.extent:
+            return rect
+        ratio, reduce_by = self._shrinking(stored)
+        # The filter's reach too, on the grid of the averaging, so that chunks leave no seam.
         reach = (2 * np.maximum(ratio, 1) + reduce_by) * (ratio != 1)
-        reach = np.tile(reach, 2) * (-1, -1, 1, 1)
-        source = Rect(*map(int, np.multiply(Rect.around((box + reach) / steps), steps)))
-        source = source.clipped(stored)
-        left, top, right, bottom = map(float, box - np.tile(source[:2], 2))
+        reached = np.tile(ratio, 2) * rect + np.concatenate([-reach, reach])
+        steps = np.tile(reduce_by, 2)
+        return Rect(*np.multiply(Rect.around(reached / steps), steps).tolist()).clipped(stored)
+
+    def _read_chunk(self, rect: Rect, level: int | None, stored: Rect) -> Pixels:
+        source = self._source_of(rect, stored)
         data, valid = self._read_stored(source, level)
-        how = rect.width, rect.height, (left, top, right, bottom), tuple(reduce_by.tolist())
+        if stored == self.extent:
+            return Pixels(data, valid)
+        ratio, reduce_by = self._shrinking(stored)
+        box = tuple((np.tile(ratio, 2) * rect - np.tile(source[:2], 2)).tolist())
+        to_size = partial(
+            resize,
+            width=rect.width,
+            height=rect.height,
+            box=box,
+            reduce_by=tuple(reduce_by.tolist()),
+        )
         with ThreadPoolExecutor(len(data) if reading_threads() > 1 else 1) as pool:
-            data = np.stack(list(pool.map(lambda band: resize(band, *how), data)))
+            data = np.stack(list(pool.map(to_size, data)))
         if valid is not None:
-            valid = resize(valid * np.uint8(255), *how) >= 128
+            valid = to_size(valid * np.uint8(255)) >= 128
             data *= valid
         return Pixels(data, valid)
 
