@@ -24,9 +24,11 @@ if TYPE_CHECKING:
     from rscount.api.review import Review, review
     from rscount.api.summarize import Summary, summarize
     from rscount.api.train import Training, train
+    from rscount.checking.serving import CheckPage, check
 
 __version__ = "0.1.0"
 __all__ = [
+    "CheckPage",
     "Comparison",
     "Estimate",
     "Evaluation",
@@ -35,6 +37,7 @@ __all__ = [
     "RscountError",
     "Summary",
     "Training",
+    "check",
     "compare",
     "demo",
     "estimate",
@@ -65,6 +68,8 @@ _HOMES = {
     "compare": "api.compare",
     "Training": "api.train",
     "train": "api.train",
+    "CheckPage": "checking.serving",
+    "check": "checking.serving",
 }
 
 

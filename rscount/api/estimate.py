@@ -18,6 +18,7 @@ from rscount.publishing.zones import publish_zones
 from rscount.support.class_names import UNNAMED, class_key
 from rscount.support.result import Result
 from rscount.support.wording import counted
+from rscount.survey.review_file.editing import PageMarks
 from rscount.survey.review_file.reading import ReviewFile
 from rscount.survey.review_zones import estimate_zones
 from rscount.survey.sampling import FEWEST_PLOTS, estimate_total, plots_to_halve
@@ -223,15 +224,16 @@ def _check_points_are_on_plots(file: ReviewFile, in_plots: dict[str, Floats]) ->
 
 def _check_edits_are_saved(file: ReviewFile, run: NDArray[Any], chance: Floats) -> None:
     """QGIS saves each layer by itself, so ticks can be saved while corrections are not."""
-    corrected = np.flatnonzero(file.corrected(run))
+    marks = PageMarks.read(file, len(run))
+    corrected = np.flatnonzero(file.corrected(run) & ~marks.is_as_filled)
     last = int(corrected[-1]) + 1 if len(corrected) else 0
     if len(corrected):
         # How often would all the corrections fall in the first plots? Plots with more objects
         # or more ground need more of them, and have more of the chances.
         is_suspect = (chance[:last].sum() / chance.sum()) ** len(corrected) < _BY_LUCK
     else:
-        is_suspect = not file.has_saved_points()
-    if is_suspect:
+        is_suspect = marks.is_any_filled or not file.has_saved_points()
+    if is_suspect and not marks.is_confirmed[last:].all():
         raise LabelError(
             f"Plots {last + 1} to {len(run)} are ticked, but their points are unchanged. Save the "
             "edits of the points layer in QGIS, or pass --accept-unchanged if they needed none."

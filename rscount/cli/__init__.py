@@ -6,6 +6,7 @@ import click
 
 import rscount
 from rscount.cli import (
+    check,
     compare,
     demo,
     estimate,
@@ -57,6 +58,7 @@ for _command in (
     demo.demo, train.train, predict.predict, evaluate.evaluate, info.info, export.export,
     summarize.summarize, review.review, estimate.estimate, compare.compare,
     qgis_plugin.qgis_plugin,
+    check.check,
 ):  # fmt: skip
     main.add_command(_command)
 

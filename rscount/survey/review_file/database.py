@@ -34,12 +34,22 @@ def transaction(path: Path) -> Iterator[sqlite3.Connection]:
             _add_spatial_functions(db)
             db.execute("BEGIN IMMEDIATE")
             yield db
+            _forget_feature_counts(db)
     except sqlite3.Error as error:
         if is_locked(error):
             cure = "Save the edits in QGIS, and try again."
         else:
             cure = "Check that it can be written, and for free disk space."
         raise OutputError(f"Cannot change {path}: {reason(error)}. {cure}") from error
+
+
+def _forget_feature_counts(db: sqlite3.Connection) -> None:
+    """QGIS would save a count that lacks our features, and some readers stop at that count.
+
+    With no row to save it in, GDAL counts the features themselves.
+    """
+    if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'gpkg_ogr_contents'").fetchall():
+        db.execute("DELETE FROM gpkg_ogr_contents WHERE table_name IN ('plots', 'points')")
 
 
 def _add_spatial_functions(db: sqlite3.Connection) -> None:
