@@ -21,6 +21,7 @@ import rscount
 from rscount import RscountError
 from rscount.support.flags import as_arguments
 from rscount.support.wording import describe_classes
+from rscount.survey.review_file.design import read_design
 
 PLACE = {"transform": TRANSFORM, "crs": UTM}
 FUNCTIONS = [name for name in rscount.__all__ if name.islower()]
@@ -180,6 +181,16 @@ def test_a_prediction_is_compared_with_a_frame_and_the_comparison_is_points(scen
     assert (comparison.new, comparison.missing) == (10, 0)
     assert rscount.summarize(comparison, halves).count == counted.count
     assert rscount.compare(counted.points, counted).matched == counted.count
+
+
+def test_a_prediction_of_an_array_is_checked_and_taken_up_again(count, scene):
+    result = count(scene.pixels, aoi=LEFT_HALF, **PLACE)
+    for _ in range(2):
+        with rscount.check(result, plots=3, plot_size="30m", browser=False) as page:
+            plots = geopandas.read_file(page.review, layer="plots")
+    assert len(plots) == 3
+    assert plots.intersects(LEFT_HALF).all()
+    assert sum(read_design(page.review).predicted) == result.count
 
 
 def test_training_takes_arrays_and_frames_and_its_result_is_a_model(scene, counted, model):

@@ -4,23 +4,23 @@ import os
 import threading
 import webbrowser
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
 from rscount.api.review import review
+from rscount.api.sources import as_files
 from rscount.checking.server import listen
 from rscount.checking.session import Session
 from rscount.checking.settings import Settings
 from rscount.errors import SettingError
 from rscount.imagery.files import PathLike, gdal_settings
 from rscount.imagery.gathering import open_scenes
-from rscount.imagery.in_memory import RasterInMemory
 from rscount.support.result import Result
 from rscount.survey.review_file.design import read_design
 from rscount.survey.surveyed import points_on_ground, surveyed_ground
 from rscount.training.recipe import make_recipe
 from rscount.vector.aoi import Aoi
-from rscount.vector.in_memory import LayerInMemory
 from rscount.vector.point_reading import read_points
 
 _LEARNING_TIME = "55s"
@@ -30,8 +30,8 @@ _LEARNING_TIME = "55s"
 class CheckPage(Result):
     """A page that is being served, until `close` or the end of a `with` block."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, copies: ExitStack) -> None:
+        self._session, self._copies = session, copies
         self._server, self.url = listen(session)
         self._thread = threading.Thread(target=self._server.serve_forever, args=[0.1], daemon=True)
         self._thread.start()
@@ -51,6 +51,7 @@ class CheckPage(Result):
         with self._session.lock:  # An edit may be on its way to the disk.
             if self._session.job:
                 self._session.job.cancel()
+        self._copies.close()
 
     def __enter__(self) -> Self:
         return self
@@ -97,9 +98,8 @@ def check(
     """
     path = Path(output)
     given: list[PathLike] = [scenes] if isinstance(scenes, str | os.PathLike) else list(scenes)
-    for source in (*given, points, aoi):
-        if isinstance(source, RasterInMemory | LayerInMemory):
-            raise SettingError(f"The page works on files. Save {source} first, and name its file.")
+    copies = ExitStack()  # Learning and counting run in other processes, which need files.
+    given, points, aoi = as_files([given, points, aoi], copies)
     settings = Settings(
         scenes=[os.fspath(scene) for scene in given],
         aoi=_as_plain(aoi),
@@ -126,7 +126,7 @@ def check(
     session = Session(settings, opened, path, None if points is None else os.fspath(points))
     for name in [classes] if isinstance(classes, str) else classes:
         session.name_class(len(session.rounds), name)
-    page = CheckPage(session)
+    page = CheckPage(session, copies)
     if browser:  # Starting some browsers does not return until they are closed.
         threading.Thread(target=webbrowser.open, args=[page.url], daemon=True).start()
     return page
