@@ -139,8 +139,9 @@ def density_style(most: int) -> Style:
     root = _document("Symbology")
     opacity = f"{_SHADE_OPACITY / 255:.2f}"
     kind = {"type": "singlebandpseudocolor", "band": "1", "opacity": opacity}
-    renderer = _add(_add(root, "pipe"), "rasterrenderer", **kind)
     top = max(most, 1)
+    legend = {"classificationMin": "0", "classificationMax": str(top)}
+    renderer = _add(_add(root, "pipe"), "rasterrenderer", **kind, **legend)
     span = {"minimumValue": "0", "maximumValue": str(top), "labelPrecision": "0"}
     ramp = _add(
         _add(renderer, "rastershader"), "colorrampshader", colorRampType="INTERPOLATED", **span
