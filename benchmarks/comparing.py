@@ -19,6 +19,7 @@ from common import RSCOUNT, measure, print_table
 from scipy.optimize import linear_sum_assignment
 
 import rscount
+from rscount.survey.comparison.shift import find_shift, spacing_of
 
 HIDDEN = 0.2
 SHIFT = 3.0
@@ -102,6 +103,26 @@ def print_agreement(data: Path, work: Path, seeds: int) -> None:
     print_table(list(columns), rows)
 
 
+def print_evidence(data: Path, work: Path, tries: int = 100) -> None:
+    """How many neighbouring points it takes to find the shift. `trials` has counted them."""
+    footprints = geopandas.read_file(data / "buildings.geojson")
+    utm = footprints.estimate_utm_crs()
+    centres = footprints.to_crs(utm).centroid.get_coordinates().to_numpy()
+    counted = geopandas.read_file(work / "points.gpkg", layer="points").to_crs(utm)
+    xy, rng, rows = counted.get_coordinates().to_numpy(), np.random.default_rng(0), []
+    for count in (15, 30, 60, 150, 400):
+        found = invented = 0
+        for middle in rng.choice(xy, tries):
+            near = xy[np.argsort(np.hypot(*(xy - middle).T))[:count]]
+            known, spacing = centres[rng.random(len(centres)) > HIDDEN], spacing_of(near)
+            angle = rng.uniform(0, 2 * np.pi)
+            shift = SHIFT * np.array([np.cos(angle), np.sin(angle)])
+            found += np.hypot(*(find_shift(near, known + shift, spacing).offset - shift)) < 1
+            invented += find_shift(near, known, spacing).offset.any()
+        rows.append((count, f"{found / tries:.0%}", f"{invented / tries:.0%}"))
+    print_table(("Points", "Shift found to within 1 m", "Given a shift where there is none"), rows)
+
+
 def write_town(work: Path, count: int) -> tuple[Path, Path]:
     """Points in UTM, and footprints in degrees that are shifted. A tenth of each has no partner."""
     rng = np.random.default_rng(0)
@@ -144,6 +165,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         if given.data:
             print_agreement(given.data, Path(work), given.seeds)
+            print_evidence(given.data, Path(work))
         if given.counts:
             print_speed(Path(work), given.counts)
 
