@@ -32,6 +32,8 @@ from rscount.vector.aoi import Aoi, Area, read_area
 log = logging.getLogger(__name__)
 
 _MANY_POINTS = 300_000
+_MANY_FILES = 5_000
+"""Each takes several kilobytes, so that these need as much room as `_MANY_POINTS`."""
 _SPOOL = "blocks.sqlite"
 
 
@@ -122,9 +124,11 @@ def predict(
                         raise _no_ground(views, area)
                     table, counts = tally_scenes(mosaic, spool, loaded)
                     ground = mosaic.ground(spool, area) if outputs.need_ground else None
-                if table.count > _MANY_POINTS and scheduler is None:
+                is_large = table.count > _MANY_POINTS or len(counts) > _MANY_FILES
+                if is_large and scheduler is None:
                     del runner
                     _free_the_network()
+                return_freed_memory()  # Reading's buffers make room for the writers' libraries.
                 result = Prediction(counts, loaded, outputs.points, 0, table, left_out=left_out)
                 result = replace(
                     result, sources=list(map(_anchored, sources)), gsd=gsd, views=views
@@ -153,11 +157,10 @@ def _no_ground(views: list[View], area: Area | None) -> NoGroundError:
 
 
 def _free_the_network() -> None:
-    """The spatial index of many points needs its memory."""
+    """Writing a large result needs its memory."""
     from rscount.counting.runtimes.openvino_cpu import cpu_runtime
 
     cpu_runtime.cache_clear()
-    return_freed_memory()
 
 
 def _count_blocks(

@@ -19,7 +19,7 @@ from rscount.imagery.shapes import union_of
 
 Indices = NDArray[np.intp]
 
-_KEPT_BYTES = 64 * 2**20
+_KEPT_BYTES = 48 * 2**20
 """Holds the chips that one row of blocks shares with the next."""
 _KEPT_CHIP_PIXELS = 1024**2
 """A larger chip is read window by window, since too few of them could be kept whole."""

@@ -16,6 +16,7 @@ from rscount.imagery.fill import has_ground
 from rscount.imagery.ground import MOSTLY
 from rscount.imagery.pixels import Floats, Rect, both
 from rscount.imagery.scene import Scene
+from rscount.support.machine import return_freed_memory
 
 _LARGEST_CHIP = 2500
 """Pixels a side. A larger file has little border for its area, and reads faster on its own."""
@@ -49,6 +50,8 @@ def join_chips(scenes: Sequence[Scene], *, counts_overlap_twice: bool = False) -
     for chips in alike.values():
         for mosaic in _mosaics(chips, counts_overlap_twice):
             mosaic_of |= dict.fromkeys(mosaic.chips, mosaic)
+    if mosaic_of:
+        return_freed_memory()  # Finding the neighbours took a kilobyte or two for each chip.
     return list(dict.fromkeys(mosaic_of.get(scene, scene) for scene in scenes))
 
 
