@@ -8,7 +8,11 @@ import sys
 import numpy as np
 
 LAPTOP = {"width": 1366, "height": 700}
-_MARGIN, _MOST_ZOOM = 42, 5  # Of a plot that is fitted to the canvas.
+# How canvas.js fits a plot.
+_MARGIN = 42
+_SMALL_PLOT = 320
+_CONTEXT = 1.6
+_MOST_ZOOM = 5
 
 
 def chromium_path():
@@ -63,7 +67,8 @@ class Person:
         low, high = np.reshape((plot or self.plot())["bounds"], (2, 2))
         box = self.page.locator("#plot").bounding_box()
         size = np.array([box["width"], box["height"]])
-        zoom = min(*((size - 2 * _MARGIN) / (high - low)), _MOST_ZOOM)
+        shown = np.maximum(high - low, np.minimum(_CONTEXT * (high - low), _SMALL_PLOT))
+        zoom = min(*((size - 2 * _MARGIN) / shown), _MOST_ZOOM)
         return ((pixels - (low + high) / 2) * zoom + size / 2 + (box["x"], box["y"])).tolist()
 
     def at(self, across, down):

@@ -42,6 +42,7 @@ def learn(task: Task) -> str:
     _announce("Reading the checked plots")
     labels = scratch / review.name
     plots = gather_labels([Path(path) for path in task.reviews], labels)
+    _announce("Getting ready to learn")
     keep_freed_memory()
     training = train(
         settings.scenes,
@@ -152,15 +153,23 @@ class _Notes(logging.Handler):
 
 
 def _end_with_input(scratch: str) -> None:
-    os.read(sys.stdin.fileno(), 1)
-    with _publishing:
-        shutil.rmtree(scratch, ignore_errors=True)
-        os._exit(1)
+    """Have this process end at once when its input is closed."""
+    # On Windows, a library that is loading would wait for a read of the standard input.
+    pipe = os.dup(sys.stdin.fileno())
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
+
+    def watch() -> None:
+        os.read(pipe, 1)
+        with _publishing:
+            shutil.rmtree(scratch, ignore_errors=True)
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def main() -> None:
     task = msgspec.convert(json.loads(sys.stdin.readline()), Task)
-    threading.Thread(target=_end_with_input, args=[task.scratch], daemon=True).start()
+    _end_with_input(task.scratch)
     notes = _Notes()
     logging.getLogger("rscount").addHandler(notes)
     work = {"learn": learn, "count": count_scene, "draw": draw}[task.kind]

@@ -4,6 +4,8 @@
 const REACH = 10; // Screen pixels within which a click is on a point.
 const DRAG = 4; // Screen pixels that a hand may slip in a click.
 const MARGIN = 42; // Screen pixels around a fitted plot, which the hints lie in.
+const SMALL_PLOT = 320; // Scene pixels. Objects on the edge of a smaller plot reach far out of it,
+const CONTEXT = 1.6; // so this many times its side is shown.
 const MOST_FITTED_ZOOM = 5; // A small plot is not enlarged into a blur.
 const MOST_ZOOM = 32;
 const CROWDED = 150; // Points in a plot, from which they are drawn smaller.
@@ -58,8 +60,9 @@ export class PlotCanvas {
 
   fittedZoom() {
     const [left, top, right, bottom] = this.plot.bounds;
-    const across = (this.width - 2 * MARGIN) / (right - left);
-    const down = (this.height - 2 * MARGIN) / (bottom - top);
+    const shown = (side) => Math.max(side, Math.min(CONTEXT * side, SMALL_PLOT));
+    const across = (this.width - 2 * MARGIN) / shown(right - left);
+    const down = (this.height - 2 * MARGIN) / shown(bottom - top);
     return Math.max(0.01, Math.min(across, down, MOST_FITTED_ZOOM));
   }
 

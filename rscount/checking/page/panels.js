@@ -3,6 +3,7 @@
 import { Unreachable } from "./requests.js";
 
 const NOTICE_MS = 4000;
+const PLOTS_TO_LEARN = 3; // Empty plots of the default size then hold about a hundred objects.
 
 export const byId = (id) => document.getElementById(id);
 const number = (value) => value.toLocaleString("en");
@@ -194,7 +195,7 @@ export function showJob({ state }) {
   byId("draw").disabled = isRunning;
   byId("learn").disabled = !canLearn;
   byId("count").disabled = !hasLearnt || !isLatest;
-  byId("learn").classList.toggle("suggested", canLearn && !hasLearnt && !review.counted && done >= 3);
+  byId("learn").classList.toggle("suggested", canLearn && !hasLearnt && !review.counted && done >= PLOTS_TO_LEARN);
   byId("count").classList.toggle("suggested", hasLearnt && isLatest);
   byId("job").hidden = !isRunning;
   if (isRunning) {
@@ -210,10 +211,11 @@ export function showJob({ state }) {
   say("learn-words", isRunning ? "You can go on checking meanwhile." : advice(state, done, isLatest));
 }
 
-function advice({ cannotLearn, hasLearnt, reviews }, done, isLatest) {
+function advice({ cannotLearn, hasLearnt, review, reviews }, done, isLatest) {
   if (cannotLearn) return cannotLearn;
   if (!isLatest) return `The scene has been counted since. Its review is ${reviews.at(-1)}.`;
   if (hasLearnt) return "Correct a few more plots and learn again, or count when the points look right.";
-  if (done < 3) return "After about three plots, a model can learn from them and fill in the rest.";
+  if (review.counted) return "If the count is poor, a model can learn from the plots that you check.";
+  if (done < PLOTS_TO_LEARN) return "After about three plots, a model can learn from them and fill in the rest.";
   return "A model learns from the checked plots and fills in the rest, for you to correct.";
 }
