@@ -1,5 +1,7 @@
 """A review as the page sees and edits it. Each count of the scene starts another such round."""
 
+import logging
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -149,13 +151,16 @@ class Round:
         revision = self.revision()
         if revision != self._estimate[0]:
             try:
-                self._estimate = revision, estimate(self.path).to_dict()
+                with _without_notes():
+                    self._estimate = revision, estimate(self.path).to_dict()
             except RscountError as error:
                 self._estimate = revision, {"refusal": str(error)}
         return self._estimate[1]
 
-    def apply(self, edit: Edit) -> None:
+    def apply(self, edit: Edit) -> tuple[str, str]:
+        """Gives the revisions before and after, by which a tab knows that it is up to date."""
         with self._editing() as editor:
+            before = self.revision()
             plot = editor.plot(edit.plot)
             frame = self._imagery.frame(plot.shape)
             editor.change(plot.shape, [_in_review(change, frame) for change in edit.changes])
@@ -163,10 +168,26 @@ class Round:
                 editor.tick(plot, _points_in_review(edit.seen, frame))
             elif edit.checked is not None:
                 editor.untick(plot)
+        return before, self.revision()
 
     def name_class(self, name: str) -> None:
         with self._editing() as editor:
             editor.name_class(name)
+
+
+@contextmanager
+def _without_notes() -> Iterator[None]:
+    """The terminal would get the same notes after every click."""
+    log, thread = logging.getLogger(estimate.__module__), threading.get_ident()
+
+    def is_of_another_thread(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    log.addFilter(is_of_another_thread)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_of_another_thread)
 
 
 def _points_in_review(points: Sequence[Point], frame: PlotFrame) -> list[Point]:

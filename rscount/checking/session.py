@@ -76,19 +76,20 @@ class Session:
 
     def save(self, tab: str, edits: Sequence[Edit]) -> Json:
         """Apply each edit once, in order, up to the first that cannot be written."""
-        conflicts, failure = [], None
+        revisions, conflicts, failure = [], [], None
         for edit in edits:
             if edit.serial <= self._last_edits.get(tab, 0):
                 continue
             try:
-                self.round(edit.round).apply(edit)
+                revisions.append(self.round(edit.round).apply(edit))
             except ConflictError as error:
                 conflicts.append({"round": edit.round, "plot": edit.plot, "message": str(error)})
             except RscountError as error:
                 failure = str(error)
                 break
             self._last_edits[tab] = edit.serial
-        return {"done": self._last_edits.get(tab, 0), "conflicts": conflicts, "failure": failure}
+        done = self._last_edits.get(tab, 0)
+        return {"done": done, "revisions": revisions, "conflicts": conflicts, "failure": failure}
 
     def name_class(self, number: int, name: str) -> None:
         shown = self.round(number)

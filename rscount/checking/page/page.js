@@ -28,14 +28,18 @@ const page = {
 let undos = [];
 let redos = [];
 let refreshes = 0;
+let wantedRound = parseInt(location.hash.slice(1)); // With none, the latest.
 let mapKey = null;
 const loadedPlots = new Map();
+let loadedRevision = null; // Of the file, when it last held just what those plots show.
+let estimateRevision = null;
 
-const outbox = new Outbox((conflicts) => {
+const outbox = new Outbox(({ conflicts, revisions }) => {
+  for (const [before, after] of revisions) loadedRevision = before === loadedRevision ? after : null;
   for (const { round, plot, message } of conflicts) {
     const isElsewhere = (edit) => edit.plot !== plot;
     [undos, redos] = [undos.filter(isElsewhere), redos.filter(isElsewhere)];
-    if (page.state) page.state.revision = null;
+    loadedRevision = null;
     if (round === page.state?.round && plot !== page.plotNumber) goTo(plot);
     notify(message, true);
   }
@@ -72,15 +76,17 @@ function render() {
 const plotAddress = (number) => `rounds/${page.state.round}/plots/${number}`;
 
 async function fetchPlot(address, earlier) {
-  const plot = { ...(await get(address)), key: address };
-  const isSameGround = String(earlier?.window) === String(plot.window);
-  plot.picture = isSameGround ? earlier.picture : await getPicture(`${address}/picture`);
-  return plot;
+  const fetchPicture = () => getPicture(`${address}/picture`);
+  const [plot, picture] = await Promise.all([get(address), earlier?.picture ?? fetchPicture()]);
+  const wasMoved = earlier && String(earlier.window) !== String(plot.window);
+  return { ...plot, key: address, picture: wasMoved ? await fetchPicture() : picture };
 }
 
 function loadPlot(number) {
   const address = plotAddress(number);
-  const loading = loadedPlots.get(address) ?? outbox.saved().then(() => fetchPlot(address));
+  const isBeingSaved = outbox.edits.some((edit) => edit.plot === number);
+  const fetchSaved = () => (isBeingSaved ? outbox.saved().then(() => fetchPlot(address)) : fetchPlot(address));
+  const loading = loadedPlots.get(address) ?? fetchSaved();
   loading.catch(() => loadedPlots.delete(address));
   loadedPlots.delete(address); // The most recently used comes last.
   loadedPlots.set(address, loading);
@@ -119,26 +125,27 @@ async function goTo(number) {
 }
 
 /** Take up what the file holds now. An answer that an edit has overtaken is dropped. */
-async function refresh(round = page.state?.round) {
+async function refresh(otherRound) {
   await outbox.saved();
+  wantedRound = otherRound ?? wantedRound;
   const [turn, serial] = [++refreshes, outbox.serial];
   const isCurrent = () => turn === refreshes && serial === outbox.serial;
   try {
-    const state = await get(round ? `state?round=${round}` : "state");
+    const state = await get(wantedRound ? `state?round=${wantedRound}` : "state");
     page.failure = null;
     if (!isCurrent()) return;
     const before = page.state;
-    const isChanged = state.revision !== before?.revision;
     if (state.round !== before?.round) openRound(state);
-    else if (isChanged && !(await rereadPlots(isCurrent))) return;
+    else if (state.revision !== loadedRevision && !(await rereadPlots(isCurrent))) return;
+    loadedRevision = state.revision;
     page.state = state;
     render();
     if (before && state.reviews.length > before.reviews.length) {
-      await refresh(state.reviews.length);
-      return notify("The scene is counted. These are fresh plots, for checking that count.");
+      notify("The scene is counted. These are fresh plots, for checking that count.");
+      return await refresh(state.reviews.length);
     }
     await refreshMap();
-    if (isChanged || !page.estimate) await refreshEstimate();
+    if (state.revision !== estimateRevision) await refreshEstimate();
   } catch (error) {
     page.failure = error;
   }
@@ -148,8 +155,10 @@ async function refresh(round = page.state?.round) {
 function openRound(state) {
   const [round, plot] = location.hash.slice(1).split("/").map(Number);
   const isReload = !page.state && round === state.round && plot <= state.review.checked.length;
+  wantedRound = state.round;
   Object.assign(page, { state, estimate: null });
   [undos, redos] = [[], []];
+  estimateRevision = null;
   loadedPlots.clear();
   goTo(isReload && plot ? plot : state.review.checked.indexOf(false) + 1 || 1);
 }
@@ -176,14 +185,14 @@ async function refreshMap() {
 }
 
 async function refreshEstimate() {
-  const { round, review } = page.state;
+  const { round, review, revision } = page.state;
   const isDue = panels.unbrokenRun(review) >= review.fewestPlots;
   const estimate = isDue ? await get(`rounds/${round}/estimate`) : null;
-  if (round === page.state.round) page.estimate = estimate;
+  if (round === page.state.round) [page.estimate, estimateRevision] = [estimate, revision];
 }
 
-async function poll(round) {
-  await refresh(round);
+async function poll() {
+  await refresh();
   setTimeout(poll, POLL_MS);
 }
 
@@ -201,7 +210,7 @@ function perform(edit) {
     plot.isAsGiven = false;
   }
   if ("checked" in edit) state.review.checked[edit.plot - 1] = edit.checked;
-  state.revision = null;
+  estimateRevision = null;
   outbox.add({ ...edit, round: state.round, seen: edit.checked ? [...plot.points] : [] });
   page.arePointsHidden = false;
   notify(null);
@@ -341,4 +350,4 @@ addEventListener("keydown", (event) => {
   else keys[key]();
 });
 
-poll(parseInt(location.hash.slice(1)) || undefined);
+poll();

@@ -5,7 +5,7 @@ import { post } from "./requests.js";
 const RETRY_MS = 1000;
 
 export class Outbox {
-  /** `onAnswer` gets the edits that were refused, and the error that keeps the rest waiting. */
+  /** `onAnswer` gets the `conflicts` of edits that were refused, and the `revisions` of the others. */
   constructor(onAnswer) {
     // What a reload interrupted keeps its tab's name, by which the program skips what it has saved.
     const kept = JSON.parse(sessionStorage.getItem(location.pathname));
@@ -54,17 +54,16 @@ export class Outbox {
 
   async sendAll() {
     while (this.edits.length) {
-      let conflicts = [];
+      let answer = { conflicts: [], revisions: [] };
       try {
-        const answer = await post("edits", this.message());
+        answer = await post("edits", this.message());
         this.edits = this.edits.filter((edit) => edit.serial > answer.done);
         this.failure = answer.failure ? new Error(answer.failure) : null;
-        conflicts = answer.conflicts;
       } catch (error) {
         this.failure = error;
       }
       this.keep();
-      this.onAnswer(conflicts);
+      this.onAnswer(answer);
       if (this.failure) await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
     }
     this.sending = null;
