@@ -34,7 +34,7 @@ _MORE_PLOTS = 0.5
 """Of those drawn so far. The interval then narrows by about a fifth."""
 
 _publishing = threading.Lock()
-"""Held while files are put in place, which cancelling then waits for."""
+"""Held while files or the outcome are put out, which cancelling then waits for."""
 
 
 def learn(task: Task) -> str:
@@ -181,7 +181,8 @@ def main() -> None:
         traceback.print_exc()
         advice = "`rscount check -v` prints the details."
         outcome = Outcome(f"{type(error).__name__}: {reason(error)}. {advice}", is_failure=True)
-    print(json.dumps(msgspec.to_builtins(outcome)), flush=True)
+    with _publishing:  # A cancelled job fails for want of its folder, which is no outcome.
+        print(json.dumps(msgspec.to_builtins(outcome)), flush=True)
 
 
 if __name__ == "__main__":
