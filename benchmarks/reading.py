@@ -36,11 +36,11 @@ CHIP_GRIDS = {2000: (50, 40), 20000: (160, 125)}
 DELAY_SECONDS = 0.05
 SAME_METRES = 0.01
 LOADING = """
-import os, sys, time
+import sys, time
 from rscount.datasets.loading import load_dataset
 from rscount.imagery.files import gdal_settings
 started = time.perf_counter()
-with gdal_settings(os.cpu_count()):
+with gdal_settings():
     load_dataset(sys.argv[1])
 print(time.perf_counter() - started)
 """
@@ -64,7 +64,9 @@ def write_chips(folder: Path, crops: np.ndarray, across: int, down: int) -> Path
 
 
 def share_the_same(points: Path, reference: Path) -> str:
-    ours, theirs = (geopandas.read_file(path).get_coordinates() for path in (points, reference))
+    ours, theirs = (
+        geopandas.read_file(path, layer=path.stem).get_coordinates() for path in (points, reference)
+    )
     same = np.count_nonzero(KDTree(theirs).query(ours)[0] <= SAME_METRES)
     return f"{same / max(len(ours), len(theirs)):.2%} of the points the same"
 

@@ -152,7 +152,7 @@ def test_images_without_labels(with_labels, labelled, used, words):
 
 
 def test_labelled_has_two_values():
-    with pytest.raises(SettingError, match="all or inferred"):
+    with pytest.raises(SettingError, match="'all' or 'inferred'"):
         rscount.info(".", labelled="some")
 
 

@@ -1,7 +1,7 @@
 """Adjoining chips, read as one scene.
 
-A VRT would do the pasting too, but it reads its sources in time that grows with their number, has
-one mask for all of them, and forgets a source that failed. Here each chip is read as any scene is.
+A VRT would do the pasting too, but its sources must have the same bands, alpha and palette, and it
+gives zeros for one that has failed before. Here each chip is read and checked as any scene is.
 """
 
 from collections import OrderedDict

@@ -61,6 +61,13 @@ _WORTH_HALVING = 3
 class Scene:
     """Its facts stay readable after `close`, and the file opens again when pixels are needed."""
 
+    # Few scenes have these, and Python stores an object of fewer attributes in much less room.
+    web_tile: str | None = None
+    """The `z/x/y` that gave it its place, if its name did."""
+    _ahead: ReadAhead | None = None
+    _mask_file: str | None = None
+    _open_mask: DatasetReader | None = None
+
     def __init__(self, source: str, gsd: float | None = None, zoom: int | None = None) -> None:
         """`zoom` is the level of an MBTiles file to read, if not its finest."""
         self.source = source
@@ -74,12 +81,7 @@ class Scene:
         """The chips whose tone this one shares; see `tone.share_tone`."""
         self.number = 0
         """Its position among the rasters that were named."""
-        self.web_tile: str | None = None
-        """The `z/x/y` that gave it its place, if its name did."""
         self._urls: list[str] = []
-        self._ahead: ReadAhead | None = None
-        self._mask_file: str | None = None
-        self._open_mask: DatasetReader | None = None
         self._is_alone = is_remote(source) and is_lone_geotiff(source)
         """Whether no sidecar need be looked for."""
         if self._is_alone and not _is_on_the_map(self._dataset()):
