@@ -24,14 +24,20 @@ cell, rim, stride = card["cell"], card["rim"], card["stride"]
 
 picture = np.atleast_3d(Image.open(sys.argv[2])).transpose(2, 0, 1)[: len(card["bands"])]
 height, width = picture.shape[1:]
+if tone := card["levelling"]:
+    low, median, high = np.percentile(picture, (10, 50, 90), axis=(1, 2), keepdims=True)
+    spread = high - low
+    spread[:3] = spread[:3].mean()
+    levelled = (picture - median) * tone["spread"] / spread.clip(10) + tone["median"]
+    picture = levelled.round().clip(2, 253).astype(np.uint8)
 padded = np.pad(picture, [(0, 0), *((rim, rim + -side % stride) for side in (height, width))])
 inside = [slice(rim // cell, -(-(rim + side) // cell)) for side in (height, width)]
-scores, offsets = (maps[0, :, *inside] for maps in session.run(None, {"pixels": padded[None]}))
+outputs = session.run(None, {"pixels": padded[None]})
+scores, offsets, *sizes = (maps[0, :, *inside] for maps in outputs)
 
 best, classes = scores.max(0), scores.argmax(0)
 places = (np.indices(best.shape)[::-1] + 0.5) * cell + offsets
-writer = csv.writer(sys.stdout)
-writer.writerow(("class", "score", "col", "row"))
+peaks = []
 for row, col in np.argwhere(best > np.take(card["thresholds"], classes)):
     neighbours = product(
         range(max(row - 1, 0), min(row + 2, best.shape[0])),
@@ -43,5 +49,23 @@ for row, col in np.argwhere(best > np.take(card["thresholds"], classes)):
         and np.hypot(*(places[:, r, c] - places[:, row, col])) < card["same_object"]
         for r, c in neighbours
     ):
-        x, y = places[:, row, col].clip(0, (width, height))
-        writer.writerow((card["classes"][classes[row, col]], best[row, col], x, y))
+        peaks.append((row, col))
+
+
+def covers(surer: tuple[int, int], other: tuple[int, int]) -> bool:
+    """Whether the other peak lies in the ellipse of the surer one's object."""
+    log_size, u, v = sizes[0][:, *surer] if sizes else (-np.inf, 0, 0)
+    stretch, angle = np.exp(np.hypot(u, v)), np.arctan2(v, u) / 2
+    extents = card["unit_size"] * np.exp(log_size) * np.array([stretch, 1 / stretch])
+    axes = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    gap = axes @ (places[:, *other] - places[:, *surer])
+    is_rival = best[surer] > best[other] and classes[surer] == classes[other]
+    return is_rival and np.hypot(*gap / np.maximum(extents / 2, card["same_object"])) < 1
+
+
+writer = csv.writer(sys.stdout)
+writer.writerow(("class", "score", "col", "row"))
+for peak in peaks:
+    if card["decoder"] != "spaced-peaks" or not any(covers(other, peak) for other in peaks):
+        x, y = places[:, *peak].clip(0, (width, height))
+        writer.writerow((card["classes"][classes[peak]], best[peak], x, y))

@@ -186,6 +186,7 @@ def test_fetching_weights_reports_no_usage_and_leaves_the_hosts_setting(monkeypa
 
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", "empty")
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda *_, **__: None)
     monkeypatch.setattr(
         "huggingface_hub.hf_hub_download", lambda *_, **__: f"{constants.HF_HUB_DISABLE_TELEMETRY}"
     )

@@ -9,7 +9,14 @@ import torch
 
 from rscount.network.distillation import feature_loss, relation_loss
 from rscount.network.heads import Maps
-from rscount.network.point_losses import Targets, peak_loss, proposal_loss
+from rscount.network.point_losses import peak_loss, proposal_loss
+from rscount.network.targets import POINT, Targets
+
+
+def labels_at(xy):
+    points = np.zeros(len(xy), POINT)
+    points["xy"], points["weight"] = np.reshape(xy, (-1, 2)), 1
+    return points
 
 
 def groups(seed, sides=(8, 4, 2)):
@@ -160,22 +167,20 @@ def test_the_point_loss_is_equation_7_after_the_cheapest_matching():
         logits.repeat(2, 1, 1, 1), torch.tensor(offsets).T.reshape(1, 2, 2, 2).repeat(2, 1, 1, 1)
     )
     # The third point is outside the crop, and must not be matched.
-    labelled = np.float32([(*point, 0) for point in [*points, (-3.0, 4.0)]])
-    loss = proposal_loss(
-        maps, Targets([labelled, np.zeros((0, 3), np.float32)], torch.ones(2, 2, 2))
-    )
+    labelled = labels_at([*points, (-3.0, 4.0)])
+    loss = proposal_loss(maps, Targets([labelled, labels_at([])], torch.ones(2, 2, 2)))
     assert float(loss) == pytest.approx(
         (classification + 2e-4 * location + empty_crop) / 2, rel=1e-5
     )
 
 
 def test_the_peak_loss_holds_scores_to_a_gaussian_and_offsets_to_the_point():
-    heat = [math.exp(-(dx**2 + 1) / (2 * 2.5**2)) for dx in (1, -3)]
+    heat = [math.exp(-(dx**2 + 1) / (2 * 3**2)) for dx in (1, -3)]
     entropy = sum(-h * math.log(0.25) - (1 - h) * math.log(0.75) for h in heat)
-    location = (heat[0] ** 2 * (1 + 1) + heat[1] ** 2 * (3 + 1)) / 4
+    location = (heat[0] * (1 + 1) + heat[1] * (3 + 1)) / 4
     maps = Maps(torch.full((1, 1, 1, 2), math.log(1 / 3)), torch.zeros(1, 2, 1, 2))
-    loss = peak_loss(maps, Targets([np.float32([(3, 1, 0, 0)])], torch.ones(1, 1, 2)), 2.5)
-    assert float(loss) == pytest.approx(10 * (entropy + 0.25 * location) / 2, rel=1e-5)
+    loss = peak_loss(maps, Targets([labels_at([(3, 1)])], torch.ones(1, 1, 2)), 3)
+    assert float(loss) == pytest.approx(10 * (entropy + 0.4 * location) / 2, rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -184,8 +189,6 @@ def test_the_peak_loss_holds_scores_to_a_gaussian_and_offsets_to_the_point():
 def test_unlabelled_cells_teach_nothing(loss):
     logits, known = torch.zeros(1, 2, 4, 8, requires_grad=True), torch.ones(1, 4, 8)
     known[..., 4:] = 0
-    loss(
-        Maps(logits, torch.zeros(1, 2, 4, 8)), Targets([np.float32([(5, 5, 0, 0)])], known)
-    ).backward()
+    loss(Maps(logits, torch.zeros(1, 2, 4, 8)), Targets([labels_at([(5, 5)])], known)).backward()
     assert logits.grad[..., :4].all()
     assert not logits.grad[..., 4:].any()

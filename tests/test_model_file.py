@@ -104,7 +104,7 @@ def test_a_graph_holds_only_a_counters_layers(model, scene):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"format": 2}, "Upgrade rscount"),
+        ({"format": 3}, "Upgrade rscount"),
         ({"format": "one"}, "card"),
         ({"classes": "red"}, "classes"),
         ({"classes": ["red"], "thresholds": [0.5]}, "classes"),

@@ -28,7 +28,7 @@ from rscount.model.file import load_model, pack
 from rscount.publishing.workspace import Workspace
 from rscount.vector.point_writing import ENDINGS
 
-FIELDS = ["class", "score", "scene", "col", "row"]
+FIELDS = ["class", "score", "scene", "col", "row", "size"]
 
 
 def read(path):

@@ -10,13 +10,14 @@ import safetensors.torch
 import torch
 from drawn import draw, run, save_picture, scatter, write
 from PIL import Image
+from test_losses import labels_at
 from torch.nn import functional
 
 import rscount
 from rscount.counting.runtimes.openvino_cpu import cpu_runtime
 from rscount.network.devices import choose_device, choose_half
 from rscount.network.onkl import OnKLNet
-from rscount.network.point_losses import Targets
+from rscount.network.targets import Targets
 from rscount.network.teacher import SharedTeacher
 from rscount.network.weights import load_network
 from rscount.training.data.batches import Batch
@@ -43,7 +44,7 @@ def objective(preset="paper", **settings):
 def batch(objects=True):
     points = scatter(48, 48, spacing=16, border=0) if objects else np.zeros((0, 2))
     pixels = torch.from_numpy(np.stack([draw(48, 48, points, seed) for seed in range(2)])).float()
-    labels = np.pad(points, ((0, 0), (0, 2))).astype(np.float32)
+    labels = labels_at(points)
     return Batch(pixels, Targets([labels] * 2, torch.ones(2, 12, 12)))
 
 
@@ -325,7 +326,7 @@ def assert_learns(data, **settings):
     before = load_network(rscount.train(data, "before.rscount", **still).model).student
     model = rscount.train(data, **brief).model
     after = load_network(model).student
-    first, last = (check["loss"] for check in model.card.training["history"])
+    first, *_, last = (check["loss"] for check in model.card.training["history"])
     assert last < 0.9 * first
     for old, new in zip(before.parameters(), after.parameters(), strict=True):
         assert new.isfinite().all()

@@ -13,10 +13,7 @@ from rscount.vector.point_writing import ENDINGS, write_points
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_a_new_field_reaches_every_output_with_its_nulls(monkeypatch, ending):
-    monkeypatch.setattr(
-        point_table, "FIELDS", (*point_table.FIELDS, point_table.Field("size", "f4", digits=1))
-    )
+def test_a_field_reaches_every_output_with_its_nulls(ending):
     table, pixels = point_table.PointTable(["ship"], ["a.tif"], UTM), np.array([[1.0, 2], [3, 4]])
     table.append(0, on_map(pixels), pixels, 0.5, 0, size=[12.34, np.nan])
     table.append(0, on_map(pixels + 9), pixels + 9, 0.25, 0)

@@ -25,12 +25,10 @@ from rscount.counting.decoding import DETECTION
 from rscount.datasets.loading import load_dataset
 from rscount.model.file import bundled_models, load_model, starting_model
 from rscount.network.onkl import OnKLNet
-from rscount.network.teacher import SharedTeacher
 from rscount.network.weights import load_network
 from rscount.scoring.metrics import ImageResult, balanced_thresholds
 from rscount.training.data.batches import Crops
 from rscount.training.loop import Loop
-from rscount.training.objective import Objective
 from rscount.training.optimiser import orthogonalised
 from rscount.training.recipe import make_recipe
 from rscount.training.start import inherit
@@ -66,20 +64,28 @@ def test_sparse_scenes_show_objects_and_the_ground_that_fooled_the_network(tmp_p
         step(loop, batch, scores)
 
     monkeypatch.setattr(Loop, "_note_hard_ground", watch)
-    rscount.train("scene.tif", aoi=everywhere, steps=120, object_size="8px", crop=48, validations=1)
+    rscount.train(
+        "scene.tif",
+        aoi=everywhere,
+        steps=120,
+        object_size="8px",
+        crop=48,
+        validations=1,
+        distortion=0,
+    )
     labelled = np.array([[len(p) > 0 for p in batch.targets.points] for batch in batches])
     red = np.array([(b.pixels[:, 0] - b.pixels[:, 1] > 110).flatten(1).any(1) for b in batches])
     assert 0.4 < labelled.mean() < 0.7
     assert (red & ~labelled)[-30:].mean() > 0.04  # By area alone, it would be 0.01.
 
 
-def test_the_twin_is_the_first_crop_transposed(discs):
-    recipe = make_recipe()
+def test_the_consistency_view_is_the_first_crop_transposed(discs):
+    recipe = make_recipe(distortion=0.3)
     batch = Crops(regions_of(load_dataset(discs), recipe), recipe).batch(3)
     first, consistency_view = batch.pixels[0].mT.flatten(), batch.pixels[-1].flatten()
     assert batch.has_consistency_view
     assert 0.8 < np.corrcoef(first, consistency_view)[0, 1] < 1
-    assert (batch.targets.points[0][:, [1, 0]] == batch.targets.points[-1][:, :2]).all()
+    assert (batch.targets.points[0]["xy"][:, ::-1] == batch.targets.points[-1]["xy"]).all()
 
 
 def test_pooling_first_is_the_same_function():
@@ -162,20 +168,3 @@ def test_bundled_models_are_small_credited_and_find_nothing_in_flat_scenes(tmp_p
         result = rscount.predict(save(tmp_path / "flat.tif", noisy.astype(np.uint8)), model=name)
         assert result.area_km2 > 0
         assert result.count == 0
-
-
-def test_compressed_crops_are_taught_higher_scores(discs):
-    recipe = make_recipe(jpeg_share=1)
-    batch = Crops(regions_of(load_dataset(discs), recipe), recipe).batch(0)
-    assert batch.lifts[0] == 0  # The twin's clean view.
-    assert (batch.lifts[1:-1] > 0).all()
-    network, losses = OnKLNet(recipe.architecture, 3, 2), []
-    for lift in (0.0, 0.5):
-        network.student.head.out.conv.bias.data[:2] = lift - 3
-        lifted = batch._replace(lifts=torch.full_like(batch.lifts, lift))
-        losses.append(
-            Objective(network, recipe, SharedTeacher(network), 2.5)(lifted, "student")
-            .terms["student"]
-            .item()
-        )
-    assert losses[0] == pytest.approx(losses[1], rel=1e-4)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import safetensors
-from drawn import assert_refused, assert_same_points, pixels_of, run
+from drawn import assert_refused, assert_same_points, pixels_of, point_layer, run
 from reviews import STRIPS, check_plots, editing, make_survey, read_layers, save_zones
 
 import rscount
@@ -96,3 +96,15 @@ def test_a_review_of_format_2_gives_its_estimate_zones_and_report_and_can_be_ext
         assert [zone["estimate"] for zone in result.zones.rows()] == [515, 156, 640, 425]
         assert Path(f"{plots}.html").read_text("utf-8").count("data:image/jpeg") == 16
         rscount.review(*survey.inputs, plots=5, extend=True)
+
+
+def test_a_run_that_format_1_stopped_goes_on(tmp_path, scene):
+    """On the kind of discs that it began with."""
+    folder = tmp_path / ".model.rscount.unfinished"
+    folder.mkdir()
+    shutil.copy(STORED / "format-1.safetensors", folder / "checkpoint.safetensors")
+    point_layer(scene.points).to_file("labels.gpkg")
+    result = rscount.train(scene.path, labels="labels.gpkg", resume=True)
+    card = result.model.card
+    assert (card.training["steps"], card.is_levelled) == (300, False)
+    assert_same_points(pixels_of(rscount.predict(scene.path)), scene.points, within=2)

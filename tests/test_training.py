@@ -1,5 +1,6 @@
 """Recipes, crops and the working scale."""
 
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,7 @@ from drawn import assert_refused, draw, point_layer, run, save, scatter, write
 
 import rscount
 from rscount.datasets.loading import DataOptions, load_dataset
-from rscount.imagery.view import View
 from rscount.training.data import cache
-from rscount.training.data.augmentation import USUAL
 from rscount.training.data.batches import Crops
 from rscount.training.input_spec import choose_input_spec
 from rscount.training.recipe import make_recipe
@@ -21,23 +20,18 @@ from rscount.training.validation import is_worth_keeping
 
 def regions_of(dataset, recipe, split="all"):
     input_spec = choose_input_spec(dataset.images, recipe)[0]
-    return [
-        cached
-        for number, image in enumerate(dataset.split(split))
-        for cached in cache.cache_image(
-            image, View(image.scene, input_spec), dataset.classes, np.ones(2), Path(str(number))
-        )
-    ]
+    folder = Path(tempfile.mkdtemp(dir="."))
+    return cache.RegionCache(folder, dataset, input_spec, None).labelled(dataset.split(split))
 
 
 @pytest.mark.parametrize(("preset", "narrow"), [("fast", 8192), ("fast", 0), ("paper", 8192)])
 def test_in_crops_every_disc_on_known_ground_has_its_label(tmp_path, monkeypatch, preset, narrow):
     monkeypatch.setattr(cache, "_NARROW_BYTES", narrow)
-    monkeypatch.setattr("rscount.training.data.batches.USUAL", USUAL._replace(grey=0))
     points = scatter(600, 500, seed=2)
     save(tmp_path / "scene.tif", draw(600, 500, points))
     point_layer(points[points[:, 0] < 300]).to_file("scene.gpkg")
-    recipe = make_recipe(preset=preset)
+    plain = {"distortion": 0, "blank_share": 0, "jpeg_share": 0} if preset == "fast" else {}
+    recipe = make_recipe(preset=preset, **plain)
     regions = regions_of(load_dataset("scene.tif"), recipe, "train")
     monkeypatch.setattr("rscount.imagery.scene.Scene.read", None)  # Crops never decode the file.
     pixels, targets, *_ = Crops(regions, recipe).batch(0)
@@ -48,14 +42,14 @@ def test_in_crops_every_disc_on_known_ground_has_its_label(tmp_path, monkeypatch
     for red, crop_labels, crop_known in zip(is_red, labels, known.numpy(), strict=True):
         rows, cols = np.nonzero(red)
         on_known = np.column_stack([cols, rows])[crop_known[rows // 4, cols // 4] > 0] + 0.5
-        gaps = np.linalg.norm(on_known[:, None] - crop_labels[:, :2], axis=2)
+        gaps = np.linalg.norm(on_known[:, None] - crop_labels["xy"], axis=2)
         distances.extend(gaps.min(1, initial=99))
     # The rest are the rims of discs whose centre is on another split's ground.
     assert np.mean(np.less(distances, 6)) > 0.93
     centres = [
         red[int(y), int(x)]
         for red, own in zip(is_red, labels, strict=True)
-        for x, y, *_ in own
+        for x, y in own["xy"]
         if min(x, y) >= 0 and max(x, y) < recipe.crop
     ]
     assert np.mean(centres) > 0.95

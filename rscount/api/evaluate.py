@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from rscount.counting.engine import Engine, thresholds_for
 from rscount.counting.runtimes.openvino_cpu import cpu_runtime
@@ -19,7 +19,7 @@ from rscount.imagery.files import PathLike, gdal_settings
 from rscount.model.file import Model, load_model
 from rscount.model.presets import PRESETS, preset_of
 from rscount.publishing.workspace import Workspace, write_whole
-from rscount.scoring.images import count_images, default_radius
+from rscount.scoring.images import count_images, default_radius, matched_inside, refuse_bare_points
 from rscount.scoring.metrics import FLOOR, ImageResult, average_precision, tally
 from rscount.support.class_names import UNNAMED, list_names, match_classes
 from rscount.support.machine import available_cores
@@ -30,8 +30,8 @@ from rscount.vector.text_formats import as_text, open_csv
 
 log = logging.getLogger(__name__)
 
-_NOTABLE_F = 0.02
-"""A difference in F that is more than the noise between two runs of training."""
+_NOTABLE_F1 = 0.02
+"""A difference in F1 that is more than the noise between two runs of training."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,7 @@ def evaluate(
     gsd: float | None = None,
     scale: float | None = None,
     split: str = "test",
+    match: Literal["radius", "inside"] = "radius",
     radius: str | None = None,
     threshold: float | None = None,
     use_float: bool = False,
@@ -111,6 +112,7 @@ def evaluate(
         gsd: The pixel size in metres of imagery with no georeference.
         scale: Resize the imagery by this factor, whatever its pixel size.
         split: "train", "val", "test" or "all".
+        match: "radius", or "inside" for a point to match within 1 m of a box or an outline.
         radius: How far a point may lie from its label, such as "6m" or "10px".
         threshold: Keep the points that score above this. By default the model's.
         use_float: Score the float graph instead of the int8 one.
@@ -121,6 +123,10 @@ def evaluate(
     """
     if split not in (*SPLITS, "all"):
         raise SettingError(f"The split must be {', '.join(SPLITS)} or all, not {split!r}.")
+    if match not in ("radius", "inside"):
+        raise SettingError(f"--match must be radius or inside, not {match!r}.")
+    if match == "inside" and radius is not None:
+        raise SettingError("--match inside has its own distance of 1 m. Leave out --radius.")
     data = data if isinstance(data, str | os.PathLike) else list(data)  # It may be read twice.
     table = None if per_image is None else Path(per_image)
     workspace = Workspace(table, overwrite=overwrite)
@@ -132,10 +138,17 @@ def evaluate(
         dataset = load_dataset(data, options)
         workspace.check([*dataset.files, loaded.path])
         images, notes = _in_model_classes(dataset, split, card.classes)
+        if match == "inside":
+            refuse_bare_points(images)
+        if card.training.get("all_of_labels") == dataset.fingerprint:
+            notes.append(
+                "The model trained on all of these labels, so these scores are too good. "
+                "`rscount info` on the model gives its score on labels that it had not seen."
+            )
         for warning in dataset.warnings() + notes:
             log.warning("%s", warning)
         reach = reach or default_radius(images)
-        is_papers_protocol = use_float and not PRESETS[preset_of(card.architecture)].resizes_imagery
+        is_papers_protocol = use_float and not PRESETS[preset_of(card.architecture)].adapts_to_data
         as_trained = replace(loaded, card=replace(card, ruler_window=0))
         runtime = cpu_runtime(loaded, threads, "float" if use_float else "int8")
         engine = Engine(runtime, card, [min(FLOOR, *thresholds)] * len(thresholds), threads)
@@ -143,7 +156,10 @@ def evaluate(
         def scored(images: list[LabelledImage]) -> list[ImageResult]:
             scenes = [image.scene for image in images]
             views = view_scenes(scenes, as_trained if is_papers_protocol else loaded, bands, scale)
-            return count_images(engine, images, views, reach, progress=progress)
+            results = count_images(engine, images, views, reach, progress=progress)
+            if match == "radius":
+                return results
+            return list(map(matched_inside, results, images, views))
 
         image_results, if_all_labelled = scored(images), None
         # The labels cannot tell empty ground from unlabelled ground, so both readings are scored.
@@ -163,10 +179,10 @@ def evaluate(
     if table is not None:
         write_whole(table, lambda staged: _write_table(rows, staged), overwrite=overwrite)
     overall: dict[str, Any] = counts.scores()
-    if if_all_labelled and overall["f1"] - if_all_labelled["f1"] > _NOTABLE_F:
+    if if_all_labelled and overall["f1"] - if_all_labelled["f1"] > _NOTABLE_F1:
         notes.append(
-            f"F is {overall['f1']:.3f} only if the imagery that was left out is unlabelled. If it "
-            f"has no objects, F is {if_all_labelled['f1']:.3f}. Say which, with --labelled "
+            f"F1 is {overall['f1']:.3f} only if the imagery that was left out is unlabelled. If it "
+            f"has no objects, F1 is {if_all_labelled['f1']:.3f}. Say which, with --labelled "
             "inferred or --labelled all."
         )
         log.warning("%s", notes[-1])
@@ -174,7 +190,7 @@ def evaluate(
     return Evaluation(
         model=loaded.name,
         split=split,
-        radius=str(reach),
+        radius=str(reach) if match == "radius" else "inside",
         images=len(rows),
         ap=average_precision(image_results, len(card.classes)),
         classes={name: counts.scores(label) for label, name in enumerate(card.classes)},

@@ -9,7 +9,8 @@ import rscount
 from rscount.counting.runtimes.openvino_cpu import Precision, check_graph, cpu_runtime
 from rscount.errors import OutputError
 from rscount.imagery.files import PathLike
-from rscount.model.architecture import GRID
+from rscount.imagery.levels import LEVELLED_MEDIAN, LEVELLED_SPREAD
+from rscount.model.architecture import GRID, UNIT_SIZE
 from rscount.model.file import Model, load_model
 from rscount.publishing.workspace import Workspace, write_whole
 
@@ -37,6 +38,7 @@ def export(
     check_graph(loaded, precision)  # A graph that we would refuse to run is not passed on.
     cpu_runtime(loaded, 1, precision)
     card = loaded.card
+    levelling = {"median": LEVELLED_MEDIAN, "spread": LEVELLED_SPREAD}
     settings: dict[str, object] = {
         "rscount": rscount.__version__,
         "precision": precision,
@@ -50,7 +52,10 @@ def export(
         "margin": card.margin,
         "rim": card.rim,
         "cell": GRID,
-        "same_object": card.same_object if card.decoder == "peaks" else 0,
+        "same_object": card.same_object if card.decoder != "proposals" else 0,
+        "decoder": card.decoder,
+        "unit_size": UNIT_SIZE,
+        "levelling": levelling if card.is_levelled else None,
         "credits": card.credits,
     }
     whole = onnx.load_from_string(loaded.part(precision))

@@ -70,7 +70,7 @@ def info(
         if os.path.isdir(name) or labels is not None:
             dataset = load_dataset(name, DataOptions(labels, aoi, classes, gsd, labelled))
             images, files, names = dataset.images, dataset.files, dataset.classes
-            input_spec, side, _ = choose_input_spec(
+            input_spec, side, *_ = choose_input_spec(
                 dataset.split("train") + dataset.split("val") or images, recipe
             )
             facts = _describe_dataset(dataset) | {

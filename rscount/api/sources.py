@@ -46,6 +46,8 @@ def convert_sources(arguments: dict[str, Any], transform: Any, crs: Any, stack: 
             arguments[name] = _model_of(value).path
         elif name in SCENES:
             arguments[name] = _scenes(name, value, transform, crs)
+        elif name == "unlabelled" and (isinstance(value, np.ndarray) or value):
+            arguments[name] = _scenes(name, value, None, None)
         elif name in _LAYERS:
             arguments[name] = _layer(name, value)
         elif name == "model":

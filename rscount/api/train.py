@@ -3,6 +3,7 @@
 import logging
 import os
 import time as clock
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -12,9 +13,11 @@ from rscount.api.outputs import check_page_name
 from rscount.datasets.classes import count_classes, rename_classes
 from rscount.datasets.formats import reviews
 from rscount.datasets.loading import Data, DataOptions, Labelled, load_dataset
-from rscount.datasets.types import Dataset
+from rscount.datasets.types import Dataset, LabelledImage
 from rscount.errors import LabelError, SettingError
 from rscount.imagery.files import PathLike, gdal_settings
+from rscount.imagery.gathering import open_scenes
+from rscount.imagery.scene import Scene
 from rscount.model.file import DEFAULT_FILE, Model, load_model, starting_model
 from rscount.model.presets import preset_of
 from rscount.publishing.workspace import claim, write_whole
@@ -22,13 +25,17 @@ from rscount.reports.training import write_training_report
 from rscount.support.class_names import UNNAMED, list_names
 from rscount.support.extras import require_extra
 from rscount.support.result import Result
-from rscount.support.wording import describe_files
+from rscount.support.wording import counted, describe_files
+from rscount.training.data.few_labels import has_few_labels, without_scant_test_split
 from rscount.training.recipe import Recipe, Settings, make_recipe
 from rscount.vector.aoi import Aoi
 
 log = logging.getLogger(__name__)
 
-_POOR_F = 0.5
+_FEWEST_LABELS = 3
+"""One for each fold."""
+_POOR_F1 = 0.5
+"""Below this, as many points are wrong as right."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +52,7 @@ class Training(Result):
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """The int8 model's scores on the validation split."""
+        """Scores on labels that were not trained on. Their `split` says which."""
         return self.model.card.metrics
 
     def _headline(self) -> dict[str, object]:
@@ -65,6 +72,9 @@ class Training(Result):
             "gsd": card.gsd,
             "thresholds": list(card.thresholds),
             "steps": card.training["steps"],
+            "teacher": card.training["recipe"]["teacher"],
+            "taught": card.training["teacher"],
+            "objects": card.training["objects"],
             "metrics": card.metrics,
             "seconds": round(self.seconds, 1),
             "layout": self.layout,
@@ -81,6 +91,7 @@ def train(
     labels: PathLike | None = None,
     aoi: Aoi | None = None,
     labelled: Labelled | None = None,
+    unlabelled: PathLike | Iterable[PathLike] = (),
     gsd: float | None = None,
     config: PathLike | None = None,
     report: PathLike | None = None,
@@ -99,6 +110,8 @@ def train(
         aoi: Where the labels are complete.
         labelled: "all" if imagery with no labels has no objects, or "inferred" to use only the
             images and ground that the labels span. Left out, the layout decides.
+        unlabelled: Imagery with no labels, or a list of it, for the teacher to teach on. That of
+            `data` is always used.
         gsd: The pixel size in metres of imagery with no georeference.
         config: A recipe in TOML.
         report: An HTML page for how the run went.
@@ -120,12 +133,12 @@ def train(
         dataset = load_dataset(data, DataOptions(labels, aoi, recipe.classes, gsd, labelled))
         if start and recipe.start:
             dataset = _in_classes_of(start, dataset)
+        others = _open_unlabelled(unlabelled, recipe, gsd)
+        inputs = [*dataset.files, *(file for scene in others for file in scene.files)]
         for each in outputs:
-            each.check(
-                [*dataset.files, config, recipe.pretrained_file, start.path if start else None]
-            )
-        _refuse_unusable(dataset)
-        dataset = _with_trainable_classes(dataset, are_chosen=bool(recipe.classes))
+            each.check([*inputs, config, recipe.pretrained_file, start.path if start else None])
+        trained = _trained_images(dataset, recipe)
+        dataset = _with_trainable_classes(dataset, trained, are_chosen=bool(recipe.classes))
         _announce(dataset)
 
         from rscount.network.devices import choose_device
@@ -135,7 +148,7 @@ def train(
         processor = choose_device(device)
         with workspace.open(resume=resume, guard=refuse_to_discard_long_run):
             archive, fit = train_model(
-                dataset, recipe, start, workspace, processor, progress=progress
+                dataset, others, recipe, start, workspace, processor, progress=progress
             )
             model = Model.from_bytes(archive, str(path), path)
 
@@ -152,10 +165,11 @@ def train(
                     write_whole(page, write, overwrite=overwrite)
 
             workspace.publish(write_model_and_report)
-    if model.card.metrics["f1"] < _POOR_F:
+    if model.card.metrics["f1"] < _POOR_F1:
         log.warning(
-            "The model matches few validation labels. Train for longer, give --object-size for "
-            "large objects, and see with `rscount info --samples` that every object is labelled."
+            "The model matched few of the labels that it was scored on. Label more, give "
+            "--object-size for large objects, and see with `rscount info --samples` that every "
+            "object is labelled."
         )
     if dataset.layout == reviews.LAYOUT:
         log.info("This model has seen the review's plots. To estimate with it, draw a new review.")
@@ -165,8 +179,9 @@ def train(
 def _recipe_and_start(
     config: PathLike | None, settings: dict[str, Any]
 ) -> tuple[Recipe, Model | None]:
-    if settings.get("start") is not None:
-        settings = settings | {"start": os.fspath(settings["start"])}
+    for name in ("start", "pretrained_file"):
+        if settings.get(name) is not None:
+            settings = settings | {name: os.fspath(settings[name])}
     recipe = make_recipe(config, **settings)
     if recipe.start is None:
         bundled = recipe.network.start if recipe.pretrained else None
@@ -189,17 +204,43 @@ def _in_classes_of(start: Model, dataset: Dataset) -> Dataset:
     return replace(dataset, images=images, classes=start.card.classes)
 
 
-def _refuse_unusable(dataset: Dataset) -> None:
+def _open_unlabelled(
+    sources: PathLike | Iterable[PathLike], recipe: Recipe, gsd: float | None
+) -> list[Scene]:
+    named = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    if named and not recipe.has_dinov2_teacher:
+        raise SettingError(
+            "Only the dinov2 teacher of the fast preset teaches on --unlabelled imagery. Leave "
+            "that out, or the settings that chose another teacher."
+        )
+    # Each is opened alone, since they need not share a CRS or a pixel size.
+    return [scene for source in named for scene in open_scenes(source, gsd)]
+
+
+def _trained_images(dataset: Dataset, recipe: Recipe) -> list[LabelledImage]:
+    """Those that the model will learn from. Refuses labels that leave nothing to score."""
+    if recipe.rules.adapts_to_data and has_few_labels(dataset):
+        usable = without_scant_test_split(dataset)
+        images = usable.split("train") + usable.split("val")
+        if sum(image.objects.total for image in images) < _FEWEST_LABELS:
+            raise LabelError(
+                f"Training needs at least {_FEWEST_LABELS} objects outside the test split, and "
+                "about a hundred to count well. Label more."
+            )
+        return images
     for split in ("train", "val"):
         if not any(image.objects.total for image in dataset.split(split)):
             raise LabelError(
                 f"The {split} split holds no objects. Label more, in several places or images."
             )
+    return dataset.split("train")
 
 
-def _with_trainable_classes(dataset: Dataset, *, are_chosen: bool) -> Dataset:
+def _with_trainable_classes(
+    dataset: Dataset, images: list[LabelledImage], *, are_chosen: bool
+) -> Dataset:
     """A model must not claim a class that it never saw."""
-    trained = count_classes(dataset.split("train"))
+    trained = count_classes(images)
     unseen = list_names([name for name in dataset.classes if not trained[name]])
     if not unseen:
         return dataset
@@ -215,7 +256,7 @@ def _with_trainable_classes(dataset: Dataset, *, are_chosen: bool) -> Dataset:
 
 def _announce(dataset: Dataset) -> None:
     splits = ", ".join(
-        f"{split} {counts['objects']:,} in {counts['images']:,} images"
+        f"{split} {counts['objects']:,} in {counted(counts['images'], 'image')}"
         for split, counts in dataset.counts().items()
     )
     log.info("%s, counting %s: %s.", dataset.layout, ", ".join(dataset.classes), splits)

@@ -23,6 +23,13 @@ from rscount.support.wording import describe_files
     help="The part of the data to score.",
 )
 @click.option(
+    "--match",
+    type=click.Choice(["radius", "inside"]),
+    default="radius",
+    show_default=True,
+    help="A match is near a label's point, or within 1 m of its box or outline.",
+)
+@click.option(
     "--radius",
     type=options.LENGTH,
     help="How near a match is: 6m, 10px.  [default: half the objects' side, or 10 model pixels]",
@@ -42,6 +49,7 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
         print_json(result.to_dict())
         return
     whole = result.if_all_labelled
+    how = "inside outlines" if result.radius == "inside" else f"within {result.radius}"
     print_facts(
         {
             "Model": result.model,
@@ -49,13 +57,13 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
             "Images": f"{result.images:,} ({result.split})",
             "Count": f"{result.predicted:,} of {result.true:,} ({result.bias:+.1%})",
             "Error": f"MAE {result.mae:.2f}, RMSE {result.rmse:.2f} an image",
-            "Matches": f"F {result.f1:.3f}, precision {result.precision:.3f}, "
-            f"recall {result.recall:.3f}, AP {result.ap:.3f}, within {result.radius}",
+            "Matches": f"F1 {result.f1:.3f}, precision {result.precision:.3f}, "
+            f"recall {result.recall:.3f}, AP {result.ap:.3f}, {how}",
             "If all is labelled": whole
-            and "F {f1:.3f}, count {predicted:,} of {true:,} ({bias:+.1%}); the scores above leave "
-            "out imagery with no labels".format_map(whole),
+            and "F1 {f1:.3f}, count {predicted:,} of {true:,} ({bias:+.1%}); the scores above "
+            "leave out imagery with no labels".format_map(whole),
             "95%": result.f1_interval
-            and "F {:.3f} to {:.3f}, count {:+.1%} to {:+.1%}, by resampling the images".format(
+            and "F1 {:.3f} to {:.3f}, count {:+.1%} to {:+.1%}, by resampling the images".format(
                 *result.f1_interval, *result.bias_interval or ()
             ),
         }
@@ -65,4 +73,4 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
             (name, f"{s['true']:,}", f"{s['predicted']:,}", f"{s['mae']:.2f}", f"{s['f1']:.3f}")
             for name, s in result.classes.items()
         ]
-        print_table(("Class", "True", "Predicted", "MAE", "F"), rows)
+        print_table(("Class", "True", "Predicted", "MAE", "F1"), rows)

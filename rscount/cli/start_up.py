@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import ModuleType
@@ -41,6 +42,8 @@ def lean_process() -> Iterator[None]:
     # OpenVINO does without its converter of other frameworks' models if that cannot be imported.
     sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
     sys.modules.update({name: _Unused(name) for name in _UNUSED_PARTS_OF_PYPROJ})
+    # rasterio hides this itself, in a way that fails when two threads rasterise at once.
+    warnings.filterwarnings("ignore", "Dataset has no geotransform")
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     status: object = None
 

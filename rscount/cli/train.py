@@ -14,6 +14,12 @@ from rscount.support.wording import describe_files, describe_scores
 @click.command()
 @options.data
 @options.label_options
+@click.option(
+    "--unlabelled",
+    multiple=True,
+    metavar="PATH",
+    help="More imagery for the teacher to teach on, such as the scene to count. Repeats.",
+)
 @options.output("model.rscount", "The model.")
 @click.option("--from", "start", metavar="FILE|NAME", help="Fine-tune this model.")
 @click.option(
@@ -27,13 +33,18 @@ from rscount.support.wording import describe_files, describe_scores
     help="fast trains in minutes on a CPU; paper is OnKL Net exactly.  [default: fast]",
 )
 @click.option(
+    "--teacher",
+    type=click.Choice(["dinov2", "shared"]),
+    help="dinov2 knows more, and is downloaded once; shared is the paper's.  [default: dinov2]",
+)
+@click.option(
     "--config", metavar="FILE.toml", help="A recipe. Other options take precedence over it."
 )
 @click.option("--time", type=options.DURATION, help="Train for this long, such as 90s, 10m or 2h.")
 @click.option("--epochs", type=click.IntRange(1), help="Train for this many passes over the data.")
 @click.option("--steps", type=click.IntRange(1), help="Train for this many batches.")
 @click.option(
-    "--pretrained-file", metavar="FILE", help="The teacher's ImageNet weights, as safetensors."
+    "--pretrained-file", metavar="FILE", help="The teacher's weights, in place of a download."
 )
 @click.option("--no-pretrained", is_flag=True, help="Start from random weights.")
 @click.option(

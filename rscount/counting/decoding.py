@@ -1,15 +1,17 @@
 """From one pass's named maps to points."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
 from rscount.counting.tiler import Block
 from rscount.imagery.pixels import Rect
-from rscount.model.architecture import GRID
+from rscount.model.architecture import GRID, UNIT_SIZE
 from rscount.model.card import Card
+from rscount.model.ellipses import MOST_ELONGATED, squared_distances
 
 Map = NDArray[np.float32]
 """Channels × H/4 × W/4."""
@@ -24,6 +26,8 @@ DETECTION = np.dtype(
         ("score", "<f4"),
         ("class", "<u2"),
         ("seam_role", "u1"),
+        ("size", "<f4"),  # In those pixels; NaN where the model does not know.
+        ("elongation", "<f2", 2),
         ("reach", "<f2"),  # How far from here another pass may place the same object.
     ]
 )
@@ -36,6 +40,10 @@ SEAM = 2 * GRID
 """How far either way from a border two passes may disagree on who owns an object."""
 _INSET = 0.01
 """Keeps a point on the scene's far edge inside its last pixel."""
+_COVERED = 0.5
+"""Of an object's length and width: a point this near its middle is on it."""
+_SIZES = (1.0, 512.0)
+"""Pixels. The network's guess is kept within what it can see."""
 _NEIGHBOURS = ((-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, -1), (-1, 1), (1, 1))
 
 
@@ -46,28 +54,59 @@ def decode(
     scores, offsets = maps["scores"], maps["offsets"]
     best = scores[0] if len(scores) == 1 else scores.max(0)
     candidates = np.flatnonzero(best > thresholds.min())
-    cells = _DECODERS[card.decoder](best, offsets, candidates, card.same_object)
-    rows, cols = np.divmod(cells, best.shape[1])
-    classes = scores[:, rows, cols].argmax(0)
+    if card.decoder != "proposals":  # P2PNet's one-to-one training leaves one cell an object.
+        candidates = _peaks(best, offsets, candidates, card.same_object)
+    rows, cols = np.divmod(candidates, best.shape[1])
     corners = np.column_stack([cols, rows]) * GRID + block.window[:2]
-    kept = _inside(corners, block.own.grown(SEAM).clipped(extent))
-    kept &= best[rows, cols] > thresholds[classes]
-    rows, cols, corners = rows[kept], cols[kept], corners[kept]
 
     found = np.zeros(len(rows), DETECTION)
     xy = corners + GRID / 2 + np.nan_to_num(offsets[:, rows, cols].T)
     found["xy"] = xy.clip(_INSET, np.subtract(extent[2:], _INSET))
-    found["score"], found["class"] = best[rows, cols], classes[kept]
-    found["reach"] = card.merge_distance
+    found["score"], found["class"] = best[rows, cols], scores[:, rows, cols].argmax(0)
+    found["size"], found["reach"] = np.nan, card.merge_distance
+    seam: Any = SEAM
+    if "sizes" in maps:
+        _set_sizes(found, maps["sizes"][:, rows, cols])
+        # Two passes may place a large object further apart.
+        seam = np.maximum(found["reach"], SEAM).astype(float)[:, None]
     found["seam_role"] = HALO
     found["seam_role"][_inside(corners, block.own)] = AT_SEAM
-    found["seam_role"][_inside(corners, block.own.grown(-SEAM))] = INNER
-    return found
+    found["seam_role"][_inside(corners, block.own, -seam)] = INNER
+
+    kept = _inside(corners, block.own, seam) & _inside(corners, extent)
+    kept &= found["score"] > thresholds[found["class"]]
+    if card.decoder == "spaced-peaks":
+        kept &= ~_are_covered(found, card.same_object)
+    return found[kept]
 
 
-def _every_cell(best: Map, offsets: Map, cells: Cells, same_object: float) -> Cells:
-    """P2PNet's rule: its one-to-one training leaves one cell for each object."""
-    return cells
+def _set_sizes(found: Detections, sizes: Map) -> None:
+    log_size, *elongation = np.nan_to_num(sizes)
+    found["size"] = UNIT_SIZE * np.exp(log_size.clip(*np.log(np.divide(_SIZES, UNIT_SIZE))))
+    found["elongation"] = np.column_stack(elongation).clip(-MOST_ELONGATED, MOST_ELONGATED)
+    found["reach"] = np.maximum(found["reach"], _COVERED * found["size"])
+
+
+def _are_covered(found: Detections, same_object: float) -> NDArray[np.bool_]:
+    """Which points lie on the object of a surer one of their class.
+
+    That one need not be kept itself, so the answer depends on no chain of far-off points.
+    """
+    size, elongation = np.nan_to_num(found["size"]), found["elongation"].astype(np.float32)
+
+    def radius(extent: Map) -> Map:
+        return np.asarray(np.maximum(_COVERED * extent, same_object))
+
+    points = np.asarray(shapely.points(found["xy"]))
+    longest = radius(size * np.exp(np.hypot(*elongation.T)))
+    surer, other = shapely.STRtree(points).query(points, "dwithin", longest)
+    rank = np.argsort(np.argsort(-found["score"], kind="stable"))
+    are_rivals = (rank[surer] < rank[other]) & (found["class"][surer] == found["class"][other])
+    surer, other = surer[are_rivals], other[are_rivals]
+    dx, dy = (found["xy"][other] - found["xy"][surer]).T
+    is_covered = np.zeros(len(found), bool)
+    is_covered[other[squared_distances(dx, dy, size[surer], elongation[surer], radius) < 1]] = True
+    return is_covered
 
 
 def _peaks(best: Map, offsets: Map, cells: Cells, same_object: float) -> Cells:
@@ -91,11 +130,6 @@ def _peaks(best: Map, offsets: Map, cells: Cells, same_object: float) -> Cells:
     return cells
 
 
-_DECODERS: dict[str, Callable[[Map, Map, Cells, float], Cells]] = {
-    "peaks": _peaks,
-    "proposals": _every_cell,
-}
-
-
-def _inside(xy: NDArray[Any], rect: Rect) -> NDArray[np.bool_]:
-    return np.asarray(((xy >= rect[:2]) & (xy < rect[2:])).all(1))
+def _inside(xy: NDArray[Any], rect: Rect, margin: Any = 0) -> NDArray[np.bool_]:
+    """`margin` grows the rectangle: by one number, or by a column with one for each point."""
+    return np.asarray(((xy + margin >= rect[:2]) & (xy - margin < rect[2:])).all(1))

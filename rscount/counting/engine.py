@@ -56,7 +56,7 @@ class BlockResult(NamedTuple):
 
 
 def input_spec_of(card: Card) -> InputSpec:
-    return InputSpec(card.bands, card.gsd, card.scale, card.stretch)
+    return InputSpec(card.bands, card.gsd, card.scale, card.stretch, card.is_levelled)
 
 
 def thresholds_for(card: Card, threshold: float | None) -> tuple[float, ...]:

@@ -62,10 +62,12 @@ def tally_scenes(mosaic: Mosaic, spool: Spool, model: Model) -> tuple[PointTable
     for index, view in enumerate(mosaic.views):
         scene = view.scene
         rows = np.array([row_of[chip] for chip in scene.chips])
+        metres_a_pixel = view.metres_a_pixel or np.nan
         points, square_metres = mosaic.settle(spool, index)
         for found in points:
             chip, pixels, xy = _locate(found, view, mosaic.crs)
-            table.append(rows[chip], xy, pixels, found["score"], found["class"])
+            sizes = found["size"] * metres_a_pixel
+            table.append(rows[chip], xy, pixels, found["score"], found["class"], size=sizes)
             np.add.at(tallies, (rows[chip], found["class"]), 1)
         if square_metres is not None:
             areas[rows] = square_metres / 1e6

@@ -60,18 +60,25 @@ def load_dataset(data: Data, options: DataOptions = DataOptions()) -> Dataset:
 
     images: list[LabelledImage] = []
     scenes: list[Scene] = []
+    unlabelled: dict[Path, str | None] = {}
     readings: list[Reading] = []
     label_files: list[str] = []
     for source in dict.fromkeys(sources):
         try:
             folder = Folder(source, labels, wanted, options.gsd, ignored)
             reading = read_labels(folder)
-            own = _images(folder, reading, options.labelled)
+            named = named_splits(folder, reading)
+            own = _images(folder, reading, named, options.labelled)
         except OSError as error:
             name = error.filename or source
             raise LabelError(f"Cannot read {name}: {reason(error)}. Check the file.") from error
         own = _labelled_ground(check_labels(own, reading, folder), reading, options)
-        images += complete_splits(own, reading)
+        are_drawn = all(image.split is None for image in own)
+        images += (replace(i, split_is_drawn=are_drawn) for i in complete_splits(own, reading))
+        used = {image.scene.source for image in own}
+        unlabelled |= {
+            file: named.of_image[file] for file in folder.images if str(file) not in used
+        }
         scenes += folder.readable_scenes()
         _note_mismatches(reading, folder)
         wanted = wanted or folder.wanted
@@ -94,6 +101,8 @@ def load_dataset(data: Data, options: DataOptions = DataOptions()) -> Dataset:
         label_files=list(dict.fromkeys(label_files)),
         files=list(dict.fromkeys([*files, str(ignored)] if ignored else files)),
         is_partly_used=any(reading.is_partly_used for reading in readings),
+        unlabelled_files=unlabelled,
+        gsd=options.gsd,
     )
 
 
@@ -111,9 +120,10 @@ def _note_mismatches(reading: Reading, folder: Folder) -> None:
         )
 
 
-def _images(folder: Folder, reading: Reading, labelled: Labelled | None) -> list[LabelledImage]:
+def _images(
+    folder: Folder, reading: Reading, named: NamedSplits, labelled: Labelled | None
+) -> list[LabelledImage]:
     """The images to use, each with the split that the data set gives it."""
-    named = named_splits(folder, reading)
     splits = named.of_image
     _keep_one_zoom(folder, reading)
     used = _labelled_images(folder, reading, named, labelled)

@@ -1,11 +1,13 @@
 """What every layout is read into."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
@@ -85,6 +87,8 @@ class LabelledImage:
     stated_gsd: float | None = None
     """A pixel size that only the label file gives. It converts metres and resizes nothing."""
     region_is_inferred: bool = False
+    split_is_drawn: bool = False
+    """Whether rscount chose the split, since the data set names none."""
     mosaic: ChipMosaic | None = None
     """The scene that this one is a chip of, if it adjoins others."""
 
@@ -121,6 +125,16 @@ class Dataset:
     """Everything that was read."""
     is_partly_used: bool = False
     """As in `Reading`."""
+    unlabelled_files: dict[Path, str | None] = field(default_factory=dict)
+    """The imagery that has no labels, with the split that it is listed in."""
+    gsd: float | None = None
+    """The pixel size that was given for imagery with no georeference."""
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for the same labels, however they are split."""
+        xy = Objects.joined(image.objects for image in self.images).xy
+        return hashlib.sha256(np.sort(xy.round(1), axis=0).tobytes()).hexdigest()[:16]
 
     def split(self, name: str) -> list[LabelledImage]:
         """The images of a split. Under `all`, the parts that a scene was cut into are one again."""

@@ -1,4 +1,4 @@
-"""From a file's raw values to bytes."""
+"""From a file's raw values to the bytes that a model sees."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +16,15 @@ _BRIGHT = 200
 """About where models have the bright level of their ground."""
 _OVEREXPOSED = 384
 """The stretched value up to which a solid patch may be a roof that the sensor clipped."""
+
+LEVELLED_MEDIAN = 115
+"""Where levelling puts each band's median, leaving more room above for bright roofs."""
+LEVELLED_SPREAD = 100
+"""How far apart levelling puts the 10th and 90th percentiles, as in usual aerial imagery."""
+_LEAST_SPREAD_OF_MEDIAN = 0.1
+"""Open water or snow has less range than this, and its noise must not be blown up to fill it."""
+_LEAST_SPREAD_OF_BYTES = 10
+"""With fewer levels than this, a stretch would show only their steps."""
 
 Levels = Sequence[tuple[float, float]]
 
@@ -49,6 +58,28 @@ class Stretch:
             gains.append(gain)
             offsets.append((dark + bright - gain * (low + high)) / 2)
         return cls(tuple(gains), tuple(offsets))
+
+    @classmethod
+    def levelling(cls, ground: NDArray[Any], *, are_bytes: bool) -> "Stretch":
+        """Bring bands × N sampled ground values to one tone, whatever their unit, haze or cast.
+
+        The first three bands share one gain, which keeps the colours of things against the ground.
+        """
+        low, median, high = np.percentile(ground, (10, 50, 90), axis=1)
+        spread = np.maximum(high - low, _LEAST_SPREAD_OF_MEDIAN * np.abs(median))
+        spread[:3] = spread[:3].mean()
+        gains = LEVELLED_SPREAD / spread.clip(_LEAST_SPREAD_OF_BYTES if are_bytes else 1e-12)
+        return cls(tuple(gains.tolist()), tuple((LEVELLED_MEDIAN - gains * median).tolist()))
+
+    def look_up(self, data: Bytes) -> Bytes:
+        """`apply` for bytes, several times as fast."""
+        from PIL import Image
+
+        tables = self.apply(np.tile(np.arange(256, dtype=np.uint8), (len(data), 1)))
+        stretched = np.empty(data.shape, np.uint8)
+        for band, table, out in zip(data, tables, stretched, strict=True):
+            out[:] = Image.fromarray(np.ascontiguousarray(band)).point(table.tolist())
+        return stretched
 
     def after(self, scales: Sequence[float], offsets: Sequence[float]) -> "Stretch":
         """This stretch, for values that must first be scaled and offset, band by band."""

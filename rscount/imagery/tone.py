@@ -5,8 +5,8 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
-from typing import Any
+from itertools import compress, groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,8 @@ _SITES = 100
 _SITES_WHEN_SPARSE = 1600
 """To find the ground in a scene that is mostly collar."""
 _ENOUGH_VALUES = 100_000
+_OTHER_UNIT = 3.5
+"""A chip this many times brighter or darker than its peers has two bits more or fewer."""
 _STRIP_SPAN = 32768
 """Columns of a striped file that are held at once."""
 
@@ -86,27 +88,80 @@ def levels_of_crops(crops: Bytes) -> list[tuple[float, float]]:
 
 
 def needs_stretch(scene: Scene, bands: tuple[int, ...]) -> bool:
-    """Whether the bands are anything but bytes of one unit, which a model takes as they are."""
+    """Whether the bands are anything but bytes of one unit, and so are stretched when read."""
     if scene.bands.is_palette:
         return False
     return scene.dtype != "uint8" or len(set(zip(*_tags(scene, bands), strict=True))) > 1
 
 
-def fit_stretch(scene: Scene, bands: tuple[int, ...], levels: Levels | None) -> Stretch | None:
-    """From the scene's stored values to bytes with these levels; None if no ground was found."""
-    target = None if levels is None else tuple((dark, bright) for dark, bright in levels)
-    stretch = _fit_once(scene.peers or (scene,), bands, target)
-    if stretch is None and scene.peers:  # The chips that were sampled are all blank.
-        stretch = _fit_once((scene,), bands, target)
-    return stretch and stretch.after(*_tags(scene, bands))
+def fit_stretch(
+    scene: Scene, bands: tuple[int, ...], levels: Levels | None, *, is_levelled: bool = False
+) -> Stretch | None:
+    """From the scene's stored values to a model's bytes; None if no ground was found.
+
+    Args:
+        scene: Its peers set the tone, if it has any that are like it.
+        bands: Band numbers.
+        levels: The dark and bright level to match, for a model that does not level.
+        is_levelled: Whether the model was trained on levelled imagery.
+    """
+    scenes = scene.peers or (scene,)
+    tone = _measure_tone(scenes, bands, _as_key(levels), is_levelled)
+    # The chips that were sampled may all be blank, or this one may be in another unit.
+    if scene.peers and (tone is None or _is_unlike(scene, bands, tone)):
+        tone = _measure_tone((scene,), bands, _as_key(levels), is_levelled)
+    return None if tone is None else tone.stretch.after(*_tags(scene, bands))
+
+
+class _Tone(NamedTuple):
+    stretch: Stretch
+    bright: float
+    """The 90th percentile of the first band."""
+    is_pooled: bool
+    """Whether it is of several files, which need not be alike."""
+
+
+def _as_key(levels: Levels | None) -> Levels | None:
+    return None if levels is None else tuple((dark, bright) for dark, bright in levels)
 
 
 @lru_cache(maxsize=64)
-def _fit_once(
-    scenes: tuple[Scene, ...], bands: tuple[int, ...], levels: Levels | None
-) -> Stretch | None:
+def _measure_tone(
+    scenes: tuple[Scene, ...], bands: tuple[int, ...], levels: Levels | None, is_levelled: bool
+) -> _Tone | None:
+    if len(scenes) > 1:  # Those in another unit would stretch the rest out of range.
+        brights = np.array([_bright_level(scene, bands) for scene in scenes])
+        known = np.sort(brights[np.isfinite(brights)])
+        if len(known):
+            is_alike = ~_differ_in_unit(brights, known[len(known) // 2])
+            scenes = tuple(compress(scenes, is_alike))
+        is_pooled = True
+    else:
+        is_pooled = False
     ground = sample_clear_ground(scenes, bands)
-    return Stretch.fit(ground, levels) if ground.size else None
+    if not ground.size:
+        return None
+    if is_levelled:
+        stretch = Stretch.levelling(ground, are_bytes=not needs_stretch(scenes[0], bands))
+    else:
+        stretch = Stretch.fit(ground, levels)
+    return _Tone(stretch, float(np.percentile(ground[0], 90)), is_pooled)
+
+
+def _is_unlike(chip: Scene, bands: tuple[int, ...], tone: _Tone) -> bool:
+    return tone.is_pooled and bool(_differ_in_unit(_bright_level(chip, bands), tone.bright))
+
+
+def _differ_in_unit(bright: Any, usual: float) -> Mask:
+    """Darker ground or a cloud changes the bright level by less. NaN differs from nothing."""
+    return np.asarray((bright > _OTHER_UNIT * abs(usual)) | (bright * _OTHER_UNIT < usual))
+
+
+def _bright_level(chip: Scene, bands: tuple[int, ...]) -> float:
+    """The 90th percentile of the chip's first band, from a glance at it; NaN with no ground."""
+    values = np.concatenate([[], *(image.ravel() for image in _read_sites(chip, bands[:1], 4))])
+    values = values[np.isfinite(values)]
+    return float(np.percentile(values, 90)) if len(values) else math.nan
 
 
 def _tags(scene: Scene, bands: tuple[int, ...]) -> tuple[list[float], list[float]]:

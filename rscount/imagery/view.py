@@ -149,6 +149,12 @@ class View:
         raster = self.scene.georeference
         return self.shape_from_scene(raster.frame if shape is None and raster.has_gaps else shape)
 
+    @property
+    def metres_a_pixel(self) -> float | None:
+        """The side on the ground of this view's pixels, where the scene has a pixel size."""
+        size = self.scene.georeference.pixel_size
+        return None if size is None else float(np.sqrt(np.prod(size / self.scale)))
+
     def to_scene(self, xy: Floats) -> Floats:
         pixels: Floats = xy / self.scale
         if self._flipped:
@@ -171,10 +177,11 @@ class View:
 
     @cached_property
     def stretch(self) -> Stretch | None:
-        """How the bands become bytes; None where they already are, or show no ground."""
-        if not self._needs_stretch:
+        """How the bands become the model's bytes; None where they are those, or show no ground."""
+        spec = self.input_spec
+        if not (self._needs_stretch or spec.is_levelled):
             return None
-        return fit_stretch(self.scene, self.bands, self.input_spec.levels)
+        return fit_stretch(self.scene, self.bands, spec.levels, is_levelled=spec.is_levelled)
 
     @cached_property
     def _has_white_corner(self) -> bool:
@@ -230,7 +237,16 @@ class View:
                     # Roofs saturate to white too, so a white collar must show in a corner.
                     if white.shows_in(pixels) and self._has_white_corner:
                         pixels = white.mask(pixels, window)
-                    yield pixels
+                    yield self._levelled(pixels)
+
+    def _levelled(self, pixels: Pixels) -> Pixels:
+        """Bytes are levelled last, when they are fewest and their collars have been found."""
+        if self._needs_stretch or self.stretch is None:
+            return pixels
+        data = self.stretch.look_up(pixels.data)
+        if pixels.valid is not None:
+            data *= pixels.valid
+        return Pixels(data, pixels.valid)
 
     def _read_together(self, windows: list[Rect]) -> Iterator[Pixels]:
         span = Rect.covering(windows)

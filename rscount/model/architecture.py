@@ -1,7 +1,7 @@
 """The layer specification that a model card stores, readable without torch.
 
-A layer is a word such as `conv32`, `conv32/2` (stride 2) or `pool`. Cards spell out every layer,
-so a model file still builds after the presets change.
+A layer is a word such as `conv32`, `conv32/2` (stride 2), `point32` (1×1) or `pool`. Cards spell
+out every layer, so a model file still builds after the presets change.
 """
 
 import math
@@ -12,9 +12,12 @@ from typing import Literal
 GRID = 4
 """Pixels a side of one cell of the score and offset maps."""
 
+UNIT_SIZE = 16.0
+"""The `sizes` map gives the log of an object's side over this many pixels."""
+
 Heads = Literal["peaks", "proposals"]
 
-_LAYER = re.compile(r"(conv|stem|basic|bottleneck)([1-9]\d{0,3})(/2)?|(pool|widepool)")
+_LAYER = re.compile(r"(conv|point|stem|basic|bottleneck)([1-9]\d{0,3})(/2)?|(pool|widepool)")
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,9 @@ class Branch:
     """Channels of the 1×1 convolutions after the groups; 0 for none."""
     head: tuple[int, ...]
     """Channels of the hidden 3×3 convolutions of a head."""
+    top_down: tuple[tuple[str, ...], ...] = ()
+    """Layers on the way back from the deepest group, at each group but the first, shallowest
+    first. Only peak heads have such a path."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,13 @@ class Architecture:
     """`peaks`: a top-down path and one score map a class. `proposals`: P2PNet's two heads."""
     counter: Literal["student", "teacher"] = "student"
     """The branch that is exported and counts."""
+
+    has_sizes: bool = False
+    """Whether the heads give each object's size."""
+
+    @property
+    def maps(self) -> tuple[str, ...]:
+        return ("scores", "offsets", "sizes") if self.has_sizes else ("scores", "offsets")
 
     @property
     def stride(self) -> int:

@@ -1,10 +1,10 @@
 """The card of a model: what it counts, in what imagery, and how it was made."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from rscount import limits
-from rscount.model.architecture import GRID, Architecture, Heads
+from rscount.model.architecture import GRID, Architecture
 
 SAME_OBJECT = 5.0
 """Just over a cell, so that neighbouring cells that point at one place make one point."""
@@ -37,16 +37,19 @@ class Card:
 
     maps: tuple[str, ...] = ("scores", "offsets")
     """The graph's outputs that the decoder reads."""
-    decoder: Heads = "peaks"
-    """`peaks` keeps the cells that no better neighbour explains; `proposals` keeps every cell."""
+    decoder: Literal["peaks", "spaced-peaks", "proposals"] = "peaks"
+    """`proposals` keeps every cell, and `peaks` those that no better neighbour explains.
+    `spaced-peaks` also drops a peak that lies on a surer one's object."""
     same_object: float = SAME_OBJECT
-    """Pixels within which the `peaks` decoder takes two points for one object."""
+    """Pixels within which a decoder of peaks takes two points for one object."""
     merge_distance: float = MERGE_DISTANCE
     """Pixels within which the points of two passes are one object."""
+    is_levelled: bool = False
+    """Whether each scene's tone is levelled first. Else bytes go in as they are."""
 
     def channels(self, name: str) -> int:
         """How many channels one of the maps has."""
-        return {"scores": len(self.classes), "offsets": 2}[name]
+        return {"scores": len(self.classes), "offsets": 2, "sizes": 3}[name]
 
     def __post_init__(self) -> None:
         sound = {
@@ -59,7 +62,7 @@ class Card:
             "margin": 0 <= self.margin <= 256 and self.margin % self.architecture.stride == 0,
             "rim": self.rim in (0, self.architecture.stride),
             "ruler_window": self.ruler_window in range(0, 257, self.architecture.stride),
-            "maps": self.maps == ("scores", "offsets"),
+            "maps": self.maps == self.architecture.maps,
             "same_object": 0 <= self.same_object <= 64,
             "merge_distance": 0 < self.merge_distance <= 64,
         }

@@ -20,7 +20,7 @@ from rscount import limits
 from rscount.errors import ModelError, reason
 from rscount.model.card import Card
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ENDING = ".rscount"
 DEFAULT_FILE = Path("model" + ENDING)
 FALLBACK = "trees"
@@ -68,7 +68,8 @@ class Model:
                     f"{name} has model format {version}, and this rscount reads up to "
                     f"{FORMAT_VERSION}. Upgrade rscount."
                 )
-            plain.setdefault("decoder", plain["architecture"]["heads"])
+            if version == 1:  # The other keys that it lacks have its ways as their defaults.
+                plain["decoder"] = plain["architecture"]["heads"]
             card = msgspec.convert(plain, Card)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise damaged(name, f"its card is wrong: {reason(error)}") from error

@@ -48,6 +48,10 @@ class RunLength:
     epochs_by_layout: Mapping[str, int] = field(default_factory=dict)
     fewest_steps: int = 1
     most_seconds: float = float("inf")
+    most_seconds_with_few_labels: float = float("inf")
+
+    def seconds(self, few_labels: bool) -> float:
+        return self.most_seconds_with_few_labels if few_labels else self.most_seconds
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,9 @@ class Preset:
     unused: frozenset[str]
     """Settings that mean nothing here, and so are refused."""
     length: RunLength
-    resizes_imagery: bool
-    """Whether the pixel size is chosen to suit the objects."""
+    adapts_to_data: bool
+    """Whether imagery is resized to suit the objects and levelled, sizes are learnt, and few labels
+    are all trained on. The paper does none of these."""
     weight_spread: float | None
     """Of the Gaussian that new weights are drawn from; None for torch's own rule."""
     validation_pixels: float
@@ -127,6 +132,7 @@ _FAST = Preset(
     },
     defaults={
         "backbone": "fast",
+        "teacher": "dinov2",
         "feature_weight": 0.02,
         "agreement_weight": 5.0,
         "teacher_share": 0.5,
@@ -134,7 +140,7 @@ _FAST = Preset(
         "crop": 96,
         "batch": 16,
         "crops_per_image": None,
-        "zoom": (0.85, 1.18),
+        "zoom": (0.8, 1.25),
         "augmentation": "steady",
         "optimiser": "muon",
         "learning_rate": 0.01,
@@ -144,9 +150,11 @@ _FAST = Preset(
         "validations": 10,
         "threshold": "balanced",
     },
-    unused=frozenset({"student_width", "student_residuals", "pretrained_file"}),
-    length=RunLength(epochs=200, fewest_steps=500, most_seconds=13 * 60),
-    resizes_imagery=True,
+    unused=frozenset({"student_width", "student_residuals"}),
+    length=RunLength(
+        epochs=200, fewest_steps=500, most_seconds=13 * 60, most_seconds_with_few_labels=4 * 60
+    ),
+    adapts_to_data=True,
     weight_spread=None,
     validation_pixels=64e6,
 )
@@ -160,6 +168,7 @@ _PAPER = Preset(
     },
     defaults={
         "backbone": "vgg16_bn",
+        "teacher": "shared",
         "feature_weight": 0.5,
         "agreement_weight": 0.0,
         "teacher_share": 1.0,
@@ -179,7 +188,7 @@ _PAPER = Preset(
     },
     unused=frozenset(),
     length=RunLength(epochs=3000, epochs_by_layout={"RSOC buildings": 1500}),
-    resizes_imagery=False,
+    adapts_to_data=False,
     weight_spread=0.01,
     validation_pixels=float("inf"),
 )

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rscount.model.architecture import GRID, Branch
-from rscount.network.layers import ConvUnit
+from rscount.network.layers import ConvUnit, build_layers
 
 PROPOSAL_REACH = 100.0
 """P2PNet's scale from a raw regression output to pixels."""
@@ -20,8 +20,12 @@ class Maps(NamedTuple):
     offsets: Tensor
     """B×2×h×w: x and y pixels from the centre of each cell."""
 
+    sizes: Tensor | None = None
+    """B×3×h×w: the log of each object's size, and its elongation."""
+
     def as_float(self) -> "Maps":
-        return Maps(self.logits.float(), self.offsets.float())
+        sizes = None if self.sizes is None else self.sizes.float()
+        return Maps(self.logits.float(), self.offsets.float(), sizes)
 
 
 class Head(nn.Module):
@@ -30,42 +34,53 @@ class Head(nn.Module):
 
     def named(self, maps: Maps) -> dict[str, Tensor]:
         """The maps as a model gives them, under the names on its card."""
-        return {"scores": self.scores(maps.logits), "offsets": maps.offsets}
+        named = {"scores": self.scores(maps.logits), "offsets": maps.offsets}
+        return named if maps.sizes is None else named | {"sizes": maps.sizes}
 
 
 class PeakHead(Head):
     """A top-down path to the shallowest group, then one score map a class."""
 
-    def __init__(self, branch: Branch, widths: list[int], classes: int) -> None:
+    def __init__(self, branch: Branch, widths: list[int], classes: int, has_sizes: bool) -> None:
         super().__init__()
-        self.laterals = nn.ModuleList(ConvUnit(width, branch.neck, 1) for width in widths[1:])
-        self.finest = (
-            nn.Identity() if widths[0] == branch.neck else ConvUnit(widths[0], branch.neck, 1)
-        )
-        channels = (branch.neck, *branch.head)
-        self.hidden = nn.Sequential(*map(ConvUnit, channels, channels[1:]))
-        self.out = ConvUnit(channels[-1], classes + 2, 1, norm=False, relu=False)
-        self.classes = classes
+        channels, laterals, paths = branch.neck, [], []
+        top_down = branch.top_down or ((),) * (len(widths) - 1)
+        for width, words in zip(widths[:0:-1], top_down[::-1], strict=True):
+            laterals.append(ConvUnit(width, channels, 1))
+            path, channels = build_layers(words, channels)
+            paths.append(path)
+        self.laterals, self.paths = nn.ModuleList(laterals[::-1]), nn.ModuleList(paths[::-1])
+        self.finest = nn.Identity() if widths[0] == channels else ConvUnit(widths[0], channels, 1)
+        hidden = (channels, *branch.head)
+        self.hidden = nn.Sequential(*map(ConvUnit, hidden, hidden[1:]))
+        self.classes, self.has_sizes = classes, has_sizes
+        outputs = classes + (5 if has_sizes else 2)
+        self.out = ConvUnit(hidden[-1], outputs, 1, norm=False, relu=False)
         assert self.out.conv.bias is not None
         with torch.no_grad():
             self.out.conv.weight *= 0.1
             self.out.conv.bias[:classes] = -3.0  # Most ground is background.
+            self.out.conv.bias[classes:] = 0
 
     def forward(self, groups: list[Tensor]) -> Maps:
-        laterals = [self.finest(groups[0])]
-        laterals += [unit(groups[depth]) for depth, unit in enumerate(self.laterals, 1)]
-        x = laterals.pop()
-        for lateral in reversed(laterals):
-            x = lateral + functional.interpolate(x, scale_factor=2.0, mode="nearest")
-        raw = self.out(self.hidden(x))
-        return Maps(raw[:, : self.classes], raw[:, self.classes :] * float(GRID))
+        x = self.paths[-1](self.laterals[-1](groups[-1]))
+        for depth in reversed(range(len(self.laterals) - 1)):
+            x = self.paths[depth](self.laterals[depth](groups[depth + 1]) + _doubled(x))
+        raw = self.out(self.hidden(self.finest(groups[0]) + _doubled(x)))
+        sizes_at = self.classes + 2
+        logits, offsets = raw[:, : self.classes], raw[:, self.classes : sizes_at] * float(GRID)
+        return Maps(logits, offsets, raw[:, sizes_at:] if self.has_sizes else None)
 
     def scores(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
 
     def class_outputs(self, classes: list[int]) -> tuple[str, list[int]]:
         """The layer that depends on the classes, and its outputs that a head of these keeps."""
-        return "out", [*classes, self.classes, self.classes + 1]
+        return "out", [*classes, *range(self.classes, self.out.conv.out_channels)]
+
+
+def _doubled(x: Tensor) -> Tensor:
+    return functional.interpolate(x, scale_factor=2.0, mode="nearest")
 
 
 class ProposalHead(Head):

@@ -4,6 +4,8 @@ from torch import Tensor, nn
 
 from rscount.model.architecture import LayerSpec
 
+_KERNELS = {"point": 1, "conv": 3, "stem": 7}
+
 
 class ConvUnit(nn.Module):
     """A convolution with its batch norm and ReLU: the unit that export folds and quantises."""
@@ -60,8 +62,8 @@ def build_layers(words: tuple[str, ...], channels: int) -> tuple[nn.Sequential, 
             modules.append(nn.MaxPool2d(2, 2, 0))
         elif layer.kind == "widepool":
             modules.append(nn.MaxPool2d(3, 2, 1))
-        elif layer.kind in ("conv", "stem"):
-            kernel = 7 if layer.kind == "stem" else 3
+        elif layer.kind in _KERNELS:
+            kernel = _KERNELS[layer.kind]
             modules.append(ConvUnit(channels, layer.channels, kernel, layer.stride))
         else:
             modules.append(Residual(channels, layer))

@@ -10,8 +10,8 @@ from rscount.model.architecture import Architecture, Branch, stride_of
 from rscount.network.heads import Maps, PeakHead, ProposalHead
 from rscount.network.layers import ConvUnit, build_layers
 
-_IMAGENET_MEAN = (123.675, 116.28, 103.53)
-_IMAGENET_SPREAD = (58.395, 57.12, 57.375)
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_SPREAD = (58.395, 57.12, 57.375)
 
 
 class BranchOutput(NamedTuple):
@@ -29,7 +29,7 @@ class SharedModule(nn.Module):
     def __init__(self, words: tuple[str, ...], bands: int) -> None:
         super().__init__()
         self.layers, self.channels = build_layers(words, bands)
-        for name, values in (("mean", _IMAGENET_MEAN), ("spread", _IMAGENET_SPREAD)):
+        for name, values in (("mean", IMAGENET_MEAN), ("spread", IMAGENET_SPREAD)):
             per_band = [values[band % 3] for band in range(bands)]
             self.register_buffer(name, torch.tensor(per_band).view(1, bands, 1, 1))
         first = self.first
@@ -83,7 +83,7 @@ class BranchModule(nn.Module):
             self.widths.append(channels)
         self.head: PeakHead | ProposalHead
         if architecture.heads == "peaks":
-            self.head = PeakHead(branch, self.widths, classes)
+            self.head = PeakHead(branch, self.widths, classes, architecture.has_sizes)
         else:
             stride = stride_of(sum(branch.groups, architecture.shared))
             self.head = ProposalHead(branch, channels, classes, stride)

@@ -1,32 +1,28 @@
 """How a branch's maps are held to the labelled points."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional
 
 from rscount.model.architecture import GRID
 from rscount.network.heads import Maps
+from rscount.network.targets import Targets, target_maps
 
+# P2PNet's own values.
 BACKGROUND_WEIGHT = 0.5
 LOCATION_WEIGHT = 2e-4
 DISTANCE_COST = 0.05
-_SIGMA_OF_SIDE, _OWN_SIGMAS = 1 / 6, (2.0, 5.5)
 
-
-@dataclass(frozen=True)
-class Targets:
-    points: list[NDArray[np.float32]]
-    """For each crop, N×4: x and y in its pixels, the class, and the side or 0."""
-    known: Tensor
-    """B×h×w: 1 on cells whose labels are complete, 0 on those that must teach nothing."""
-
-    def first(self, crops: int) -> "Targets":
-        return Targets(self.points[:crops], self.known[:crops])
+_PEAK_WEIGHT = 10
+"""Brings the loss near that of the distillation terms."""
+_OFFSET_WEIGHT = 0.4
+"""Against the scores, for a cell of error. Less made the scores worse too."""
+_SIZE_WEIGHT = 0.8
+"""The same, for a size that is off by a factor of e."""
 
 
 def proposal_loss(maps: Maps, targets: Targets) -> Tensor:
@@ -42,15 +38,15 @@ def proposal_loss(maps: Maps, targets: Targets) -> Tensor:
     # One row a matched point: its crop, its proposal and its class; then where it is.
     matches, positions, shares = [], [], []
     for crop, labelled in enumerate(targets.points):
-        points = labelled[((labelled[:, :2] >= 0) & (labelled[:, :2] < width * GRID)).all(1)]
-        classes = points[:, 2].astype(np.int64) + 1
-        distances = np.linalg.norm(points[:, None, :2] - all_proposals[crop], axis=2)
+        points = labelled[((labelled["xy"] >= 0) & (labelled["xy"] < width * GRID)).all(1)]
+        classes = points["class"].astype(np.int64) + 1
+        distances = np.linalg.norm(points["xy"][:, None] - all_proposals[crop], axis=2)
         costs = DISTANCE_COST * distances - all_scores[crop, classes]
         if not np.isfinite(costs).all():  # An overflow has no matching, and so no loss.
             return maps.logits.sum() * torch.nan
         kept, chosen = linear_sum_assignment(costs)
         matches.append(np.stack([np.full_like(chosen, crop), chosen, classes[kept]]))
-        positions.append(points[kept, :2])
+        positions.append(points["xy"][kept])
         shares.append(np.full(len(kept), 1 / max(len(kept), 1)))
     crops, cells, matched_classes = torch.from_numpy(np.hstack(matches)).to(log_scores.device)
 
@@ -64,46 +60,23 @@ def proposal_loss(maps: Maps, targets: Targets) -> Tensor:
 
 
 def peak_loss(maps: Maps, targets: Targets, sigma: float) -> Tensor:
-    """Scores against a Gaussian on each point, and offsets to the nearest point around it.
+    """Scores against a Gaussian on each point; around it, offsets to the point, and its size.
 
-    `sigma` is for objects of unknown size. The middle of a large one is less certain.
+    `sigma` is the Gaussian's spread for objects of unknown size.
     """
-    logits, offsets = maps.logits.float(), maps.offsets.float()
-    heat, shifts = (
-        torch.from_numpy(target).to(logits.device)
-        for target in _peak_targets(targets.points, tuple(logits.shape), sigma)
-    )
-    known = targets.known[:, None]
-    entropy = functional.binary_cross_entropy_with_logits(logits, heat, reduction="none")
-    closeness = heat.amax(1, keepdim=True).square() * known
-    location = ((offsets - shifts).abs() * closeness).sum() / GRID
+    wanted = target_maps(targets.points, tuple(maps.logits.shape), sigma)
+    tensors = [torch.from_numpy(each).to(maps.logits.device) for each in wanted]
+    return peak_loss_to(maps, tensors, targets.known)
+
+
+def peak_loss_to(maps: Maps, wanted: Sequence[Tensor], known: Tensor) -> Tensor:
+    """`peak_loss`, for `TargetMaps` that are already drawn."""
+    maps, (scores, offsets, sizes, weights) = maps.as_float(), wanted
+    for_scores, for_offsets, for_sizes = torch.split(weights * known[:, None], 1, 1)
+    entropy = functional.binary_cross_entropy_with_logits(maps.logits, scores, reduction="none")
+    total = (entropy * for_scores).sum()
+    total = total + _OFFSET_WEIGHT * ((maps.offsets - offsets).abs() * for_offsets).sum() / GRID
+    if maps.sizes is not None:
+        total = total + _SIZE_WEIGHT * ((maps.sizes - sizes).abs() * for_sizes).sum()
     # A constant divisor: dividing by the batch's objects would blow up on empty crops.
-    return 10 * ((entropy * known).sum() + 0.25 * location) / known.numel()
-
-
-def _peak_targets(
-    points: list[NDArray[np.float32]], shape: tuple[int, ...], sigma: float
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    batch, _, height, width = shape
-    crop_of = np.repeat(np.arange(batch), [len(crop) for crop in points])
-    x, y, classes, sides = np.vstack(points).T[:, :, None, None]
-    sigmas = np.where(sides > 0, (sides * _SIGMA_OF_SIDE).clip(*_OWN_SIGMAS), sigma)
-    reach = int(np.ceil(3 * sigmas.max(initial=1) / GRID))
-    steps = np.arange(-reach, reach + 1)
-    crop, label, row, col = np.broadcast_arrays(
-        crop_of[:, None, None],
-        classes.astype(int),
-        (y // GRID).astype(int) + steps[:, None],
-        (x // GRID).astype(int) + steps,
-    )
-    dx, dy = x - (col + 0.5) * GRID, y - (row + 0.5) * GRID
-    inside = (row >= 0) & (row < height) & (col >= 0) & (col < width)
-    value = np.exp(-(dx**2 + dy**2) / (2 * sigmas**2)).astype(np.float32)[inside]
-    crop, label, row, col, dx, dy = (a[inside] for a in (crop, label, row, col, dx, dy))
-
-    heat = np.zeros(shape, np.float32)
-    np.maximum.at(heat, (crop, label, row, col), value)
-    nearest = value == heat.max(1)[crop, row, col]
-    shifts = np.zeros((batch, 2, height, width), np.float32)
-    shifts[crop[nearest], :, row[nearest], col[nearest]] = np.stack([dx, dy], 1)[nearest]
-    return heat, shifts
+    return _PEAK_WEIGHT * total / known.numel()

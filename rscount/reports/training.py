@@ -47,21 +47,24 @@ def write_training_report(
     shown = min(_SHOWN, len(crops) // 2)
     hits, false, missed = np.array([crop.counts for crop in crops]).T
     history = card.training["history"]
-    steps = [scores["step"] for scores in history]
-    curves = {"loss": "Training loss", "f1": "Validation F", "mae": "Validation MAE an image"}
-    charts = [
-        chart(title, "step", "line", steps, [h[key] for h in history])
-        for key, title in curves.items()
-    ]
-    counted = chart("Counted in each validation crop", "true", "dots", hits + missed, hits + false)
+    curves = {"loss": "Training loss", "f1": "Validation F1", "mae": "Validation MAE an image"}
+    charts = []
+    for key, title in curves.items():
+        if known := [scores for scores in history if key in scores]:
+            steps, values = ([scores[name] for scores in known] for name in ("step", key))
+            charts.append(chart(title, "step", "line", steps, values))
+    is_held_out = card.metrics["split"] == "val"
+    kind = "validation" if is_held_out else "training"
+    counted = chart(f"Counted in each {kind} crop", "true", "dots", hits + missed, hits + false)
     write_page(
         "training.html",
         path,
         facts=describe_model(model.facts() | {"name": Path(model.name).name}),
+        is_held_out=is_held_out,
         charts=[*charts, counted],
         crops={
-            "Best validation crops": [_draw(crop) for crop in crops[::-1][: max(shown, 1)]],
-            "Worst validation crops": [_draw(crop) for crop in crops[:shown]],
+            f"Best {kind} crops": [_draw(crop) for crop in crops[::-1][: max(shown, 1)]],
+            f"Worst {kind} crops": [_draw(crop) for crop in crops[:shown]],
         },
     )
 

@@ -19,6 +19,9 @@ from rscount.support.units import Length
 from rscount.vector.objects import Objects
 
 _POINT_RADIUS = Length(10, "model px")
+"""The tree benchmark's 6 m at its pixel size, which is about half a usual object's spacing."""
+_NEAR_AN_OUTLINE = Length(1, "m")
+"""Outlines are drawn no more exactly than this."""
 _OFF_THE_BORDER = 1e-6
 """Pixels that take a point on the border of two chips into just one of them."""
 
@@ -92,6 +95,22 @@ def _deal_to_chips(
         own = found[inside]
         own["xy"] = view.from_scene(pixels[inside] - corner_in_mosaic(image))
         yield own
+
+
+def refuse_bare_points(images: Sequence[LabelledImage]) -> None:
+    outlines = Objects.joined(image.objects for image in images).outlines
+    if len(outlines) and shapely.is_missing(outlines).all():
+        raise SettingError("--match inside needs boxes or outlines. For points, give a --radius.")
+
+
+def matched_inside(result: ImageResult, image: LabelledImage, view: View) -> ImageResult:
+    """The result with matches measured from the outlines. A bare point is its own outline."""
+    objects = image.objects.moved(view.from_scene)
+    points = np.asarray(shapely.points(objects.xy))
+    outlines = np.where(shapely.is_missing(objects.outlines), points, objects.outlines)
+    has_size = image.scene.georeference.pixel_size or image.stated_gsd
+    radius = radius_in_view(_NEAR_AN_OUTLINE, image, view) if has_size else np.zeros(2)
+    return result._replace(radius=radius, outlines=outlines)
 
 
 def fill_image_results(

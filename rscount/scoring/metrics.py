@@ -1,10 +1,12 @@
 """Scoring found points against labelled ones."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
@@ -16,7 +18,12 @@ from rscount.imagery.pixels import Floats
 
 FLOOR = 0.01
 """The lowest score that is kept for choosing thresholds and for average precision."""
-_RESAMPLINGS, _FEWEST_RESAMPLED = 2000, 10
+_SLACK = 0.3
+"""Times the root of a count: well within how much that count varies by chance."""
+_RESAMPLINGS = 2000
+"""Enough for the ends of an interval to two digits."""
+_FEWEST_RESAMPLED = 10
+"""Images. With fewer, resampling them gives too narrow an interval."""
 
 
 class ImageResult(NamedTuple):
@@ -27,6 +34,8 @@ class ImageResult(NamedTuple):
     true_classes: NDArray[np.intp]
     radius: Floats
     """How far a match may be, across and down."""
+    outlines: NDArray[Any] | None = None
+    """If given, a match is measured from each label's outline, and not from its point."""
 
     def found(self, thresholds: Sequence[float]) -> Detections:
         """What `predict` gives at these thresholds."""
@@ -35,13 +44,24 @@ class ImageResult(NamedTuple):
         return np.concatenate(list(merge(kept)))
 
     def candidates(self, found: Detections) -> csr_array:
-        """Found × true: one more than the distance in radii, for the pairs that may match."""
+        """Found × true: a number that grows with the distance, for the pairs that may match."""
+        if self.outlines is not None:
+            return self._inside(found, self.outlines)
         near = KDTree(found["xy"] / self.radius).sparse_distance_matrix(
             KDTree(self.true_xy / self.radius), 1 + 1e-9, output_type="ndarray"
         )
         near = near[found["class"][near["i"]] == self.true_classes[near["j"]]]
         shape = len(found), len(self.true_xy)
         return csr_array((near["v"] + 1, (near["i"], near["j"])), shape=shape)
+
+    def _inside(self, found: Detections, outlines: NDArray[Any]) -> csr_array:
+        points = np.asarray(shapely.points(found["xy"]))
+        reach = float(self.radius.mean()) + 1e-9
+        rows, cols = shapely.STRtree(outlines).query(points, "dwithin", reach)
+        is_alike = found["class"][rows] == self.true_classes[cols]
+        rows, cols = rows[is_alike], cols[is_alike]
+        distances = np.hypot(*(found["xy"][rows] - self.true_xy[cols]).T)
+        return csr_array((distances + 1, (rows, cols)), shape=(len(found), len(outlines)))
 
     def partners(self, found: Detections) -> NDArray[np.intp]:
         """Each point's label, or −1: one to one, in as many pairs as can be made."""
@@ -128,15 +148,22 @@ def _greedy_hits(image_result: ImageResult, found: Detections) -> NDArray[np.boo
 
 def balanced_thresholds(image_results: Sequence[ImageResult], classes: int) -> tuple[float, ...]:
     """For each class, the threshold at which misses and false hits cancel, so the count is true."""
-    found = np.concatenate(
-        [image_result.found([FLOOR] * classes) for image_result in image_results]
-    )
+    found = np.concatenate([result.found([FLOOR] * classes) for result in image_results])
     true = true_counts(image_results, classes)
-    pooled = _cut_after(found["score"], int(true.sum()))
+    pooled = _balance(found["score"], int(true.sum()))
     return tuple(
-        _cut_after(found["score"][found["class"] == label], count) if count else pooled
+        _balance(found["score"][found["class"] == label], count) if count else pooled
         for label, count in enumerate(true.tolist())
     )
+
+
+def _balance(scores: NDArray[np.float32], count: int) -> float:
+    """The middle of the thresholds that give about that count.
+
+    Where objects and ground score far apart, one stray label would else put it at either end.
+    """
+    slack = round(_SLACK * math.sqrt(count))
+    return round((_cut_after(scores, count - slack) + _cut_after(scores, count + slack)) / 2, 7)
 
 
 def _cut_after(scores: NDArray[np.float32], count: int) -> float:

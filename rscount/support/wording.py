@@ -50,7 +50,7 @@ def describe_scores(scores: Mapping[str, Any]) -> str | None:
     """A card's scores, but for the total: the threshold was set to make that true."""
     try:
         return (
-            "F {f1:.3f} within {radius}, MAE {mae:.2f}, on {true:,} objects ({split})".format_map(
+            "F1 {f1:.3f} within {radius}, MAE {mae:.2f}, on {true:,} objects ({split})".format_map(
                 scores
             )
         )

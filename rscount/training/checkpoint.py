@@ -8,22 +8,33 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
 from rscount.errors import SettingError, reason
+from rscount.network.targets import POINT, Points
 from rscount.support.units import describe_seconds
 from rscount.training.data.sampler import CropPosition
 from rscount.training.plan import Plan
+from rscount.training.teaching.lessons import Lessons
+from rscount.training.validation import Validation
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "checkpoint.safetensors"
 _DAMAGED = (SafetensorError, ValueError, KeyError, TypeError)
 _LONG_RUN_SECONDS = 300
 """People stop a run in its first minutes to change an option, and mean to start again."""
+
+
+@dataclass
+class TeacherRecord:
+    scores: dict[str, float]
+    seconds: float
 
 
 @dataclass
@@ -39,6 +50,12 @@ class Progress:
     scaler: dict[str, Any] = field(default_factory=dict)
     hard: list[CropPosition] = field(default_factory=list)
     """Empty crops in which the network lately saw something."""
+    teacher: TeacherRecord | None = None
+    """Once a DINOv2 teacher has had its turn."""
+    held_out: Validation | None = None
+    """With few labels, how a fold scored before it was trained on."""
+    held_out_objects: list[int] = field(default_factory=list)
+    """How many of each class that fold has."""
 
 
 Tensors = dict[str, dict[str, Tensor]]
@@ -52,10 +69,37 @@ class Checkpoint:
     tensors: Tensors
     """As loaded; empty for a run that has not started."""
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether the student has taken a step."""
+        return "network" in self.tensors
+
+    @property
+    def teacher_head(self) -> dict[str, Tensor]:
+        return self.tensors.get("teacher_head", {})
+
+    @property
+    def taught_points(self) -> dict[int, Points]:
+        """The teacher's points, by the number of the unlabelled region."""
+        stored = self.tensors.get("taught", {})
+        return {
+            number: stored[str(number)].numpy().view(POINT) for number in sorted(map(int, stored))
+        }
+
+    def save_lessons(self, lessons: Lessons) -> None:
+        """Keep the teacher's work, in this and every later checkpoint."""
+        self.progress.teacher = TeacherRecord(lessons.scores, lessons.seconds)
+        self.tensors["teacher_head"] = {name: value.cpu() for name, value in lessons.head.items()}
+        self.tensors["taught"] = {
+            str(number): torch.from_numpy(points.view(np.uint8))
+            for number, points in lessons.points.items()
+        }
+        self.save({})
+
     def save(self, tensors: Tensors) -> None:
         flat = {
             f"{group}/{name}": tensor.detach().cpu().contiguous()
-            for group, named in tensors.items()
+            for group, named in (self.tensors | tensors).items()
             for name, tensor in named.items()
         }
         metadata = {
@@ -79,9 +123,13 @@ class Checkpoint:
         try:
             with safetensors.safe_open(path, "pt") as stored:
                 metadata = stored.metadata()
-                if int(metadata["format"]) > FORMAT_VERSION:
+                version = int(metadata["format"])
+                if version > FORMAT_VERSION:
                     raise SettingError(f"Cannot resume a newer rscount's run. Upgrade, or {again}.")
-                progress = msgspec.json.decode(metadata["progress"], type=Progress)
+                plain = msgspec.json.decode(metadata["progress"])
+                progress = msgspec.convert(
+                    _from_format_1(plain) if version == 1 else plain, Progress
+                )
                 for key in stored.keys():  # noqa: SIM118
                     group, name = key.split("/")
                     tensors[group][name] = stored.get_tensor(key).clone()
@@ -89,12 +137,25 @@ class Checkpoint:
             raise SettingError(
                 f"Cannot resume: the checkpoint is damaged ({reason(error)}); {again}."
             ) from error
+        if version == 1:  # Its fingerprint is of labels and files as that release read them.
+            log.warning(
+                "An earlier rscount began this run, so its inputs are taken to be the same."
+            )
+            progress.fingerprint = fingerprint
         if progress.fingerprint != fingerprint:
             raise SettingError(
                 "Cannot resume: the imagery, the labels or the options have changed since the run "
                 f"stopped. Put them back, or {again}."
             )
         return cls(path, progress, tensors)
+
+
+def _from_format_1(progress: dict[str, Any]) -> dict[str, Any]:
+    """It had only the shared teacher. Keys that it lacks have its ways as their defaults."""
+    recipe = progress["plan"]["recipe"]
+    recipe["teacher"] = "shared"
+    recipe.pop("jpeg_lift", None)
+    return progress
 
 
 class _TimeSpent(msgspec.Struct):

@@ -17,8 +17,13 @@ from rscount.training.recipe import Recipe
 OBJECT_PIXELS = 16.0
 """Larger objects are shrunk to this side, which the small student sees whole."""
 _WORTH_SHRINKING = 1.5
-_CROWDED_PIXELS, _WORTH_ENLARGING = 10.0, 1.25
+_CROWDED_PIXELS = 10.0
 """Closer neighbours share cells of the score map, so they are moved this far apart."""
+_WORTH_ENLARGING = 1.25
+"""Resampling blurs, so neither is done for a smaller change."""
+_SUITED_SIDES = (7.0, 40.0)
+_SUITED_SPACING = 7.0
+"""Pixels. A model that is fine-tuned keeps its pixel size while its objects are within these."""
 _SIDE_OF_SPACING = 1.3
 """Objects may overlap, but no further."""
 
@@ -29,6 +34,8 @@ class Choice(NamedTuple):
     """Of a typical object, in the model's pixels; None where nothing shows it."""
     spacing: float | None
     """Between typical neighbours, likewise."""
+    close_spacing: float | None = None
+    """Between the closest tenth of neighbours, likewise."""
 
 
 def choose_input_spec(
@@ -43,20 +50,31 @@ def choose_input_spec(
     spacing = float(np.median(apart)) if len(apart) else None
     side = _given_side(recipe, gsd) or stated_side(images, gsd)
 
-    if not recipe.rules.resizes_imagery and recipe.object_size is None and inherited is None:
+    if not recipe.rules.adapts_to_data and recipe.object_size is None and inherited is None:
         # The paper resizes nothing, so the model has a pixel size only if its imagery shares one.
         is_uniform = gsd is not None and np.abs(known / gsd - 1).max() <= SAME_SCALE
         return Choice(InputSpec(bands, gsd if is_uniform else None), side, spacing)
     kept_gsd = inherited.gsd if inherited and recipe.object_size is None else None
-    if kept_gsd and gsd and gsd <= limits.ENLARGEMENT * kept_gsd:
-        scale = gsd / kept_gsd
+    crowded = float(np.quantile(apart, 0.25)) if len(apart) else None
+    kept_scale = gsd / kept_gsd if kept_gsd and gsd else None
+    if kept_scale is not None and _suits(kept_scale, side, crowded):
+        scale = kept_scale
     else:
         side = side or _seen_side(images, InputSpec(bands, gsd), recipe, spacing)
-        scale = _scale_for(side, float(np.quantile(apart, 0.25)) if len(apart) else None)
+        scale = _scale_for(side, crowded)
     if len(known):  # The coarsest imagery must stay within reach of the model.
         scale = min(scale, max(1, limits.ENLARGEMENT * float(np.median(known) / known.max())))
     input_spec = InputSpec(bands, gsd and float(f"{gsd / scale:.3g}"), scale)
-    return Choice(input_spec, side and side * scale, spacing and spacing * scale)
+    close = float(np.quantile(apart, 0.1)) * scale if len(apart) else None
+    return Choice(input_spec, side and side * scale, spacing and spacing * scale, close)
+
+
+def _suits(scale: float, side: float | None, crowded: float | None) -> bool:
+    """Whether objects of that side, and neighbours that close, can be counted at this scale."""
+    smallest, largest = _SUITED_SIDES
+    is_sized = side is None or smallest <= side * scale <= largest
+    is_spaced = crowded is None or crowded * scale >= _SUITED_SPACING
+    return scale <= limits.ENLARGEMENT and is_sized and is_spaced
 
 
 def _choose_bands(

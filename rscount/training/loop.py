@@ -4,8 +4,9 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,44 +16,74 @@ from rscount.support.progress import progress_bar
 from rscount.support.units import describe_seconds
 from rscount.training.checkpoint import Checkpoint, Progress
 from rscount.training.data.batches import Batch, Crops
+from rscount.training.data.cache import CachedRegion
 from rscount.training.objective import Objective, Stage, stage_at
 from rscount.training.optimiser import optimiser_tensors, optimisers_for, restore_optimiser
 from rscount.training.schedule import Schedule, learning_rate
-from rscount.training.validation import is_worth_keeping
+from rscount.training.validation import Validation, is_worth_keeping
 
 log = logging.getLogger(__name__)
 
 _CHECKPOINT_SECONDS = 30
+"""Little to lose, and rare enough to cost nothing."""
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 10
-_FALSE_HIT, _HARD_POSITIONS = 0.1, 128
+_FALSE_HIT = 0.1
+"""A score on empty ground that is on its way to becoming a point."""
+_HARD_POSITIONS = 128
+"""Only the latest are kept, since the network soon learns the earlier ones."""
 _SCORING = 0.04
 """The share of a run by the clock that validations may take."""
 _BLENDS = (0.5, 0.25)
+"""Shares of the way back to the starting weights that are tried at the end."""
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
+
+
+class Curriculum(NamedTuple):
+    """What is trained on, and what is scored on the way."""
+
+    crops: Crops
+    held_out: Sequence[CachedRegion]
+    held_out_until: float = 1
+    """The share of the run during which that is scored. Under 1, the last weights are kept."""
+    early_crops: Crops | None = None
+    """To train on until then, where `crops` show the held-out regions too."""
+
+    def crops_at(self, progress: float) -> Crops:
+        is_early = progress < self.held_out_until
+        return self.early_crops if is_early and self.early_crops else self.crops
 
 
 class Loop:
     def __init__(
         self,
         objective: Objective,
-        crops: Crops,
+        curriculum: Curriculum,
         schedule: Schedule,
-        validate: Callable[[], dict[str, float]],
+        validate: Callable[[Sequence[CachedRegion]], Validation],
         checkpoint: Checkpoint,
         *,
         has_start: bool,
     ) -> None:
-        self._objective, self._crops, self._schedule = objective, crops, schedule
+        self._objective, self._curriculum, self._schedule = objective, curriculum, schedule
         self._validate, self._checkpoint = validate, checkpoint
         self._network, self._recipe = objective.network, objective.recipe
         self._device = self._network.shared.mean.device
         self._optimisers = optimisers_for(self._network, self._recipe)
         self._scaler = torch.GradScaler(self._device.type, enabled=objective.half is torch.float16)
         self._best: dict[str, Tensor] = {}
-        self._start = self._weights() if has_start and crops.are_few else {}
+        self._picks_weights = curriculum.held_out_until == 1
+        may_blend = has_start and curriculum.crops.are_few and self._picks_weights
+        self._start = self._weights() if may_blend else {}
         self._state = checkpoint.progress
-        if tensors := checkpoint.tensors:
-            self._network.load_state_dict(tensors["network"])
+        if checkpoint.has_begun:
+            tensors = checkpoint.tensors
+            try:
+                self._network.load_state_dict(tensors["network"])
+            except RuntimeError as error:
+                raise SettingError(
+                    "Cannot resume: the run was of other classes or bands. Put them back, or "
+                    f"delete {checkpoint.path.parent} to start again."
+                ) from error
             for name, optimiser in self._optimisers.items():
                 restore_optimiser(optimiser, tensors[name])
             self._best, self._start = tensors["best"], tensors["start"]
@@ -76,18 +107,19 @@ class Loop:
         with progress_bar(show_progress, "Training", 1, initial=progress, bar_format=_BAR) as bar:
             while progress < 1 or state.best is None:
                 started, stage = time.monotonic(), stage_at(self._recipe, progress, state.step)
-                losses.append(self._step(stage, learning_rate(self._recipe, progress)))
+                losses.append(self._step(stage, progress))
                 state.step, state.seconds = state.step + 1, time.monotonic() - origin
                 durations.append(time.monotonic() - started)
                 if state.step == first_step + 2 * cycle:  # The first steps build kernels.
                     self._announce(fmean(durations))
                 progress = schedule.progress(state.step, state.seconds)
                 due = int(progress * planned + 1e-9)
-                is_due = due > state.validated or progress == 1
+                is_last_chance = progress == 1 or self._is_hold_out_ending(progress)
+                is_due = due > state.validated or is_last_chance
                 # While only a two-stage run's teacher trains, there is nothing to score.
                 has_student = stage != "teacher" or self._recipe.mode != "two-stage"
                 is_hurried = schedule.steps == math.inf and scoring > _SCORING * state.seconds
-                if is_due and has_student and (progress == 1 or not is_hurried):
+                if is_due and has_student and (is_last_chance or not is_hurried):
                     self._refuse_divergence(losses)
                     self._score(float(torch.stack(list(losses)).nanmean()), progress)
                     scoring += time.monotonic() - origin - state.seconds
@@ -113,14 +145,17 @@ class Loop:
                 for name, value in self._best.items()
             }
             self._network.load_state_dict(blend)
-            if (scores := self._validate())["f1"] > state.best["f1"]:
+            if (scores := self._validate(self._curriculum.held_out).scores)["f1"] > state.best[
+                "f1"
+            ]:
                 kept, state.best = blend, state.best | scores | {"blend": share}
         return kept
 
-    def _step(self, stage: Stage, rate: float) -> Tensor:
-        batch = self._crops.batch(self._state.step, self._device, self._state.hard)
+    def _step(self, stage: Stage, progress: float) -> Tensor:
+        crops, rate = self._curriculum.crops_at(progress), learning_rate(self._recipe, progress)
+        batch = crops.batch(self._state.step, self._device, self._state.hard)
         terms, scores = self._objective(batch, stage)
-        if self._crops.sampler.is_sparse:
+        if crops.sampler.is_sparse:
             self._note_hard_ground(batch, scores)
         loss = torch.stack(list(terms.values())).sum()
         if not loss.isfinite():
@@ -169,19 +204,29 @@ class Loop:
         left = min((schedule.steps - state.step) * seconds_a_step, schedule.seconds - state.seconds)
         log.info("Expected time: about %s on %s.", describe_seconds(max(left, 0)), self._device)
 
+    def _is_hold_out_ending(self, progress: float) -> bool:
+        until = self._curriculum.held_out_until
+        return 0 < until < 1 and progress >= until and self._state.held_out is None
+
     def _score(self, loss: float, progress: float) -> None:
-        state = self._state
-        scores = {"step": state.step, "loss": loss, **self._validate()}
-        is_best = is_worth_keeping(scores, state.history, self._recipe)
+        state, curriculum = self._state, self._curriculum
+        left = describe_seconds(state.seconds * (1 - progress) / progress)
+        said = f"{progress:4.0%}  step {state.step}  {left} left"
+        scores = {"step": state.step, "loss": loss}
+        if curriculum.held_out and state.held_out is None:
+            validation = self._validate(curriculum.held_out)
+            scores |= validation.scores
+            said += f"  validation F1 {scores['f1']:.3f}  MAE {scores['mae']:.2f}"
+            if self._is_hold_out_ending(progress):
+                state.held_out = validation
+        if self._picks_weights:
+            is_best = is_worth_keeping(scores, state.history, self._recipe)
+        else:
+            is_best = progress == 1
         state.history.append(scores)
         if is_best:
-            state.best = scores
-            self._best = self._weights()
-        left = describe_seconds(state.seconds * (1 - progress) / progress)
-        log.info(
-            f"{progress:4.0%}  step {state.step}  {left} left  validation F {scores['f1']:.3f}  "
-            f"MAE {scores['mae']:.2f}{'  (kept)' * is_best}"
-        )
+            state.best, self._best = scores, self._weights()
+        log.info("%s%s", said, "  (kept)" if is_best else "")
 
     def _save(self) -> None:
         self._state.scaler = self._scaler.state_dict()

@@ -19,6 +19,8 @@ Stage = Literal["joint", "teacher", "student", "distil"]
 
 
 def stage_at(recipe: Recipe, progress: float, step: int) -> Stage:
+    if recipe.teacher != "shared":  # Any other teacher has had its turn before the first step.
+        return "student"
     is_two_stage = recipe.mode == "two-stage"
     if recipe.mode == "teacher-only" or (is_two_stage and progress < 0.5):
         return "teacher"
@@ -109,5 +111,4 @@ class Objective:
         targets = batch.targets.first(crops)
         if self.network.architecture.heads == "proposals":
             return proposal_loss(maps, targets)
-        lifts = 0 if batch.lifts is None else batch.lifts[:crops]
-        return peak_loss(Maps(maps.logits - lifts, maps.offsets), targets, self.sigma)
+        return peak_loss(maps, targets, self.sigma)

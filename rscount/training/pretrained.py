@@ -1,4 +1,4 @@
-"""ImageNet weights for the shared module and the teacher, loaded by key from safetensors."""
+"""Finding a teacher's pretrained weights, and loading the paper's by key from safetensors."""
 
 import logging
 import os
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from rscount.errors import ModelError, reason
 from rscount.model.presets import PRESETS
+from rscount.network import dinov2
 from rscount.network.layers import ConvUnit, Residual
 from rscount.network.onkl import OnKLNet
 from rscount.training.recipe import Recipe
@@ -30,16 +31,55 @@ def find_weights(recipe: Recipe) -> Path | None:
         if not os.path.isfile(recipe.pretrained_file):
             raise _unavailable(repository, f"{recipe.pretrained_file} does not exist")
         return Path(recipe.pretrained_file)
-    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+    try:
+        return _from_the_hub(repository)
+    except _HubError as error:
+        raise _unavailable(repository, str(error)) from error
+
+
+def find_dinov2(recipe: Recipe) -> Path | None:
+    """The file that the recipe names, else the hub's; None, with a line, if that cannot be had."""
+    if recipe.pretrained_file is not None:
+        return Path(recipe.pretrained_file)
+    try:
+        return _from_the_hub(dinov2.REPOSITORY, ", the teacher (88 MB, once),")
+    except _HubError as error:
+        log.warning(
+            "Cannot get %s (%s), so training goes on with --teacher shared, which learns less "
+            "from few labels. --pretrained-file names a copy of its %s.",
+            dinov2.REPOSITORY,
+            error,
+            _FILE,
+        )
+        return None
+
+
+class _HubError(Exception):
+    """Why a file could not be downloaded."""
+
+
+def _from_the_hub(repository: str, described: str = "") -> Path:
+    """Nothing is asked of the network once the file is in the hub client's cache."""
+    from huggingface_hub import (
+        constants,
+        get_hf_file_metadata,
+        hf_hub_download,
+        hf_hub_url,
+        try_to_load_from_cache,
+    )
 
     if isinstance(cached := try_to_load_from_cache(repository, _FILE), str):
         return Path(cached)
-    log.info("Downloading %s from huggingface.co.", repository)
+    if not constants.HF_HUB_OFFLINE:
+        log.info("Downloading %s%s from huggingface.co.", repository, described)
     was_disabled, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
     try:
+        # A download would keep trying for half a minute on a machine with no network.
+        get_hf_file_metadata(hf_hub_url(repository, _FILE), token=False)
         return Path(hf_hub_download(repository, _FILE, token=False))
     except Exception as error:  # The client passes on its HTTP library's own types.
-        raise _unavailable(repository, reason(error)) from error
+        why = "the hub client is set to be offline" if constants.HF_HUB_OFFLINE else reason(error)
+        raise _HubError(why) from error
     finally:
         constants.HF_HUB_DISABLE_TELEMETRY = was_disabled
 

@@ -20,6 +20,7 @@ Positive = Annotated[float, Meta(gt=0, le=1e6)]
 Weight = Annotated[float, Meta(ge=0, le=1e6)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 Zoom = Annotated[float, Meta(ge=0.25, le=4)]
+TeacherName = Literal["dinov2", "shared"]
 Mode = Literal["online", "two-stage", "teacher-only", "student-only"]
 FeatureLoss = Literal["mse", "ssim", "cosine", "none"]
 RelationLoss = Literal["rir", "rir-scaled", "fsp", "cosine", "none"]
@@ -28,6 +29,11 @@ Precision = Literal["auto", "float32", "bfloat16", "float16"]
 _LENGTH_SETTINGS = frozenset({"epochs", "steps", "time"})
 _SET_BY_A_START = frozenset({"backbone", "student_width", "student_residuals", "pretrained"})
 """A model that is fine-tuned brings its own layers and weights."""
+_OF_THE_SHARED_TEACHER = frozenset({
+    "feature_loss", "relation_loss", "feature_groups", "feature_weight", "relation_weight",
+    "score_weight", "teacher_share", "teacher_every",
+})  # fmt: skip
+_OF_STEADY_CROPS = frozenset({"jpeg_share", "distortion", "blank_share"})
 
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -46,6 +52,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     pretrained: bool = True
     pretrained_file: str | None = None
 
+    teacher: TeacherName
+    unlabelled_share: Annotated[float, Meta(ge=0, le=0.95)] = 0.6
     mode: Mode = "online"
     feature_loss: FeatureLoss = "mse"
     relation_loss: RelationLoss = "rir"
@@ -62,8 +70,9 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     crops_per_image: Count | None
     zoom: tuple[Zoom, Zoom]
     augmentation: Literal["steady", "flips"]
-    jpeg_share: Annotated[float, Meta(ge=0, le=1)] = 0.2
-    jpeg_lift: Weight = 0.12
+    jpeg_share: Annotated[float, Meta(ge=0, le=1)] = 0.3
+    distortion: Annotated[float, Meta(ge=0, le=2)] = 1.0
+    blank_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.03
 
     optimiser: Literal["muon", "adamw"]
     learning_rate: Positive
@@ -87,6 +96,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             raise ValueError("student_width must be a power of a half, from 1 to 1/64")
         if self.zoom[0] > self.zoom[1]:
             raise ValueError("zoom must give its lower end first")
+
+    @property
+    def has_dinov2_teacher(self) -> bool:
+        return self.teacher == "dinov2" and self.mode != "student-only"
 
     @property
     def rules(self) -> Preset:
@@ -115,6 +128,8 @@ class Settings(TypedDict, total=False):
     student_residuals: bool
     pretrained: bool | None
     pretrained_file: PathLike | None
+    teacher: TeacherName | None
+    unlabelled_share: float
     mode: Mode
     feature_loss: FeatureLoss
     relation_loss: RelationLoss
@@ -131,7 +146,8 @@ class Settings(TypedDict, total=False):
     zoom: tuple[float, float]
     augmentation: Literal["steady", "flips"]
     jpeg_share: float
-    jpeg_lift: float
+    distortion: float
+    blank_share: float
     optimiser: Literal["muon", "adamw"]
     learning_rate: float
     weight_decay: float
@@ -156,6 +172,9 @@ def make_recipe(
         written = {name: value for name, value in written.items() if name not in _LENGTH_SETTINGS}
     asked = written | given
     settings = dict(defaults or {}) | asked
+    # Whoever sets the shared teacher's own settings means it, as does one who wants no download.
+    if _of_the_shared_teacher(settings) or settings.get("pretrained") is False:
+        settings.setdefault("teacher", "shared")
     name = str(settings.get("preset", DEFAULT_PRESET))
     try:
         if name not in PRESETS:
@@ -171,6 +190,13 @@ def make_recipe(
     return recipe
 
 
+def _of_the_shared_teacher(settings: Mapping[str, Any]) -> set[str]:
+    names = set(settings.keys() & _OF_THE_SHARED_TEACHER)
+    if settings.get("mode") in ("two-stage", "teacher-only"):
+        names.add("mode")
+    return names
+
+
 def _refuse_what_does_not_apply(recipe: Recipe, asked: Mapping[str, Any]) -> None:
     """A setting that would change nothing is a mistake that its author should hear of."""
     if recipe.backbone not in recipe.rules.backbones:
@@ -178,11 +204,19 @@ def _refuse_what_does_not_apply(recipe: Recipe, asked: Mapping[str, Any]) -> Non
         raise ValueError(
             f"the {recipe.preset} preset has no backbone {recipe.backbone!r}, only {known}"
         )
+    if recipe.teacher != "shared" and recipe.rules.heads != "peaks":
+        raise ValueError(f"the {recipe.preset} preset has only the shared teacher")
     unused = dict.fromkeys(recipe.rules.unused, f"the {recipe.preset} preset")
     if recipe.start is not None:
         unused |= dict.fromkeys(_SET_BY_A_START, "a model that is fine-tuned")
     if recipe.augmentation == "flips":
-        unused |= dict.fromkeys(("jpeg_share", "jpeg_lift"), "crops that are only flipped")
+        unused |= dict.fromkeys(_OF_STEADY_CROPS, "crops that are only flipped")
+    if recipe.teacher == "dinov2":
+        unused |= dict.fromkeys(_of_the_shared_teacher(asked), "the dinov2 teacher")
+    else:
+        unused["unlabelled_share"] = "the shared teacher"
+        if recipe.network.repository is None:
+            unused["pretrained_file"] = "the shared teacher of this backbone"
     for name in asked:
         if name in unused:
             raise ValueError(f"{name} does not apply to {unused[name]}")

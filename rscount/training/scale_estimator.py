@@ -11,7 +11,8 @@ import torch
 from rscount.counting.scaling import JUDGED_AT
 from rscount.imagery.pixels import Bytes, Rect
 from rscount.network.onkl import InferenceNet, ScaleEstimatingNet
-from rscount.training.data.augmentation import USUAL, degrade, zoom
+from rscount.network.targets import POINT
+from rscount.training.data.augmentation import degrade, zoom
 from rscount.training.data.cache import CachedRegion
 
 WINDOW = 96
@@ -19,8 +20,8 @@ _OCTAVES = 0.6
 """The reach either way. Further out the reading is not linear, and only its sign is used."""
 _CROPS, _BATCH = 2048, 32
 _RIDGE = 0.01
-_NO_POINTS = np.empty((0, 4), np.float32)
-_ODDS = USUAL._replace(border=0, blur=0.2)
+_NO_POINTS = np.empty(0, POINT)
+_DISTORTION = 0.7
 """Sharpness depends on the camera, so it must not give the zoom away."""
 
 
@@ -49,7 +50,7 @@ def _zoomed_crops(regions: Sequence[CachedRegion]) -> Iterator[tuple[Bytes, floa
             regions[index],
             int(WINDOW / JUDGED_AT / 2 ** rng.uniform(-_OCTAVES, _OCTAVES)),
         )
-        point = cached.points[rng.integers(len(cached.points)), :2]
+        point = cached.points["xy"][rng.integers(len(cached.points))]
         spare = np.maximum(np.subtract(cached.extent[2:], side), 0)
         left, top = (point - rng.random(2) * side).clip(0, spare).astype(int).tolist()
         rect = Rect(left, top, left + side, top + side).clipped(cached.extent)
@@ -57,5 +58,5 @@ def _zoomed_crops(regions: Sequence[CachedRegion]) -> Iterator[tuple[Bytes, floa
         lacking = (0, side - rect.height), (0, side - rect.width), (0, 0)
         crop = np.pad(cached.cut(rect)[..., : cached.bands], lacking, "symmetric")
         crop = np.rot90(zoom(crop, _NO_POINTS, WINDOW)[0], int(rng.integers(4)))
-        crop = degrade(crop, _NO_POINTS, _ODDS, rng)[0]
+        crop = degrade(crop, _DISTORTION, 0, rng)
         yield crop, float(np.log2(WINDOW / side / JUDGED_AT))

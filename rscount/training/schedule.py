@@ -8,6 +8,8 @@ from rscount.training.recipe import Recipe
 
 _WARM_UP = 0.05
 """The share of a run over which the rate rises, while momentum and batch norms settle."""
+_LEAST_LEFT = 0.3
+"""The share of the time that the student gets even if the teacher overran."""
 _COOL_DOWN = 0.7
 """The share of a run over which the rate falls to zero."""
 
@@ -20,7 +22,9 @@ class Schedule:
     seconds: float
 
     @classmethod
-    def of(cls, recipe: Recipe, steps_an_epoch: float, layout: str) -> "Schedule":
+    def of(
+        cls, recipe: Recipe, steps_an_epoch: float, layout: str, few_labels: bool = False
+    ) -> "Schedule":
         seconds = parse_seconds(recipe.time) if recipe.time else math.inf
         epoch = steps_an_epoch * (2 if recipe.mode == "two-stage" else 1)
         if recipe.steps or recipe.epochs or recipe.time:
@@ -28,7 +32,11 @@ class Schedule:
             return cls(min(recipe.steps or math.inf, by_epochs), seconds)
         usual = recipe.rules.length
         epochs = usual.epochs_by_layout.get(layout, usual.epochs)
-        return cls(max(usual.fewest_steps, math.ceil(epochs * epoch)), usual.most_seconds)
+        return cls(max(usual.fewest_steps, math.ceil(epochs * epoch)), usual.seconds(few_labels))
+
+    def after(self, seconds: float) -> "Schedule":
+        """What is left once the teacher has had its time."""
+        return Schedule(self.steps, max(self.seconds - seconds, _LEAST_LEFT * self.seconds))
 
     def progress(self, step: int, seconds: float) -> float:
         return min(1.0, max(step / self.steps, seconds / self.seconds))
@@ -38,6 +46,9 @@ def learning_rate(recipe: Recipe, progress: float) -> float:
     if not recipe.decay:
         return recipe.learning_rate
     within_stage = progress * 2 % 1 if recipe.mode == "two-stage" else progress
-    return recipe.learning_rate * min(
-        0.01 + within_stage / _WARM_UP, 1, (1 - within_stage) / _COOL_DOWN
-    )
+    return recipe.learning_rate * rate_share(within_stage)
+
+
+def rate_share(progress: float) -> float:
+    """The share of the full rate at this point of a stage."""
+    return min(0.01 + progress / _WARM_UP, 1, (1 - progress) / _COOL_DOWN)

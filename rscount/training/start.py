@@ -3,36 +3,67 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rscount.imagery.bands import GREY
 from rscount.model.file import Model
+from rscount.network.dinov2 import Dinov2Head
 from rscount.network.onkl import OnKLNet
-from rscount.network.weights import load_network
+from rscount.network.weights import load_network, load_teacher_head
 from rscount.support.class_names import class_key
-
-_FIRST_KERNEL = "shared.layers.0.conv.weight"
 
 
 @torch.no_grad()
 def inherit(network: OnKLNet, start: Model, bands: Sequence[str], classes: Sequence[str]) -> None:
     """Copy `start`'s weights into a network that has its own bands and classes."""
-    source, own = load_network(start), network.state_dict()
-    weights = source.state_dict()
-    weights[_FIRST_KERNEL] = _for_bands(weights[_FIRST_KERNEL], start.card.bands, bands)
-    weights["shared.mean"], weights["shared.spread"] = own["shared.mean"], own["shared.spread"]
-
-    known = [class_key(name) for name in start.card.classes]
-    # A new class begins as a copy of the first: nearer than noise, and quickly unlearned.
-    rows = [known.index(key) if key in known else 0 for key in map(class_key, classes)]
+    source = load_network(start)
+    weights, rows = source.state_dict(), _class_rows(start, classes)
+    first = "shared.layers.0.conv.weight"
+    weights[first] = _for_bands(weights[first], start.card.bands, bands)
+    del weights["shared.mean"], weights["shared.spread"]
     for branch in ("teacher", "student"):
         name, outputs = getattr(source, branch).head.class_outputs(rows)
-        for key in (f"{branch}.head.{name}.conv.{kind}" for kind in ("weight", "bias")):
-            weights[key] = weights[key][outputs]
-    # The preset owns the layers. One that the start lacks, or has in another size, stays new.
-    fitting = {key: value for key, value in weights.items() if key in own}
-    fitting = {key: value for key, value in fitting.items() if value.shape == own[key].shape}
-    network.load_state_dict(fitting, strict=False)
+        _keep_outputs(weights, network, f"{branch}.head.{name}", outputs)
+    _load_what_fits(network, weights)
+
+
+@torch.no_grad()
+def inherit_head(
+    head: Dinov2Head, start: Model, bands: Sequence[str], classes: Sequence[str]
+) -> None:
+    """The same for the head of a DINOv2 teacher, if `start` had one."""
+    weights = load_teacher_head(start)
+    first, last = "from_pixels.0.conv.weight", "head.out.conv.bias"
+    if first not in weights or last not in weights:
+        return
+    weights[first] = _for_bands(weights[first], start.card.bands, bands)
+    others = range(len(start.card.classes), len(weights[last]))
+    _keep_outputs(weights, head, "head.out", [*_class_rows(start, classes), *others])
+    _load_what_fits(head, weights)
+
+
+def _class_rows(start: Model, classes: Sequence[str]) -> list[int]:
+    """A new class begins as a copy of the first: nearer than noise, and quickly unlearned."""
+    known = [class_key(name) for name in start.card.classes]
+    return [known.index(key) if key in known else 0 for key in map(class_key, classes)]
+
+
+def _keep_outputs(
+    weights: dict[str, Tensor], module: nn.Module, layer: str, outputs: list[int]
+) -> None:
+    """Cut a last layer down to those outputs. Sizes, which come last, may be dropped or new."""
+    own = module.state_dict()
+    for key in (f"{layer}.conv.weight", f"{layer}.conv.bias"):
+        kept = weights[key][outputs][: len(own[key])]
+        if kept.shape[1:] == own[key].shape[1:]:
+            weights[key] = torch.cat([kept, own[key][len(kept) :]])
+
+
+def _load_what_fits(module: nn.Module, weights: dict[str, Tensor]) -> None:
+    """The preset owns the layers. One that the start lacks, or has in another size, stays new."""
+    shapes = {key: value.shape for key, value in module.state_dict().items()}
+    fitting = {key: value for key, value in weights.items() if shapes.get(key) == value.shape}
+    module.load_state_dict(fitting, strict=False)
 
 
 def _for_bands(kernel: Tensor, known: Sequence[str], bands: Sequence[str]) -> Tensor:

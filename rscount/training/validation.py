@@ -1,7 +1,8 @@
-"""Scoring the network while it trains, through the tiler, decoder and merger of `predict`."""
+"""Scoring a network on cached ground, through the tiler, decoder and merger of `predict`."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,12 @@ from rscount.scoring.images import fill_image_results
 from rscount.scoring.metrics import FLOOR, ImageResult, balanced_thresholds, tally
 from rscount.training.data.cache import CachedRegion
 from rscount.training.recipe import Recipe
+
+
+class Validation(NamedTuple):
+    scores: dict[str, float]
+    thresholds: tuple[float, ...]
+    """At which those were reached."""
 
 
 def choose_thresholds(
@@ -28,22 +35,26 @@ def lowest_thresholds(recipe: Recipe, classes: int) -> list[float]:
     return [FLOOR if recipe.threshold == "balanced" else recipe.threshold] * classes
 
 
+def unscored(cached: CachedRegion) -> ImageResult:
+    """A region's labels, with no passes yet."""
+    xy, classes = cached.points["xy"].astype(float), cached.points["class"].astype(np.intp)
+    return ImageResult([], xy, classes, cached.radius)
+
+
+def count_regions(engine: Engine, regions: Sequence[CachedRegion]) -> list[ImageResult]:
+    image_results = [unscored(cached) for cached in regions]
+    fill_image_results(engine, [Job(cached, cached.region) for cached in regions], image_results)
+    return image_results
+
+
 def validate(
     net: InferenceNet, card: Card, regions: Sequence[CachedRegion], recipe: Recipe
-) -> dict[str, float]:
-    image_results = [
-        ImageResult(
-            [],
-            cached.points[:, :2].astype(float),
-            cached.points[:, 2].astype(np.intp),
-            cached.radius,
-        )
-        for cached in regions
-    ]
+) -> Validation:
     classes = len(card.classes)
     engine = Engine(TorchRuntime(net), card, lowest_thresholds(recipe, classes))
-    fill_image_results(engine, [Job(cached, cached.region) for cached in regions], image_results)
-    return tally(image_results, choose_thresholds(image_results, recipe, classes)).scores()
+    image_results = count_regions(engine, regions)
+    thresholds = choose_thresholds(image_results, recipe, classes)
+    return Validation(tally(image_results, thresholds).scores(), thresholds)
 
 
 def is_worth_keeping(

@@ -33,6 +33,7 @@ FIELDS = (
     Field("scene", "u4"),
     Field("col", "f8", digits=2),
     Field("row", "f8", digits=2),
+    Field("size", "f4", digits=1),
 )
 
 Records = NDArray[np.void]

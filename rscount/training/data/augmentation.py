@@ -1,42 +1,56 @@
-"""What real scenes do to pixels, done to training crops so that the count holds steady."""
+"""What real scenes do to pixels, done to training crops so that the count holds steady.
+
+A crop is rows × columns × planes. Black is no ground, and stays black.
+"""
 
 import io
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cache
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageFilter
 
 from rscount.imagery.pixels import FILTER, Bytes
-
-Points = NDArray[np.float32]
-"""N×4: x, y, class, and side (0 where it is unknown)."""
+from rscount.network.targets import Points, moved
 
 _PLAIN_MODES = {3: "RGB", 4: "CMYK"}
 """Pillow modes that treat every plane alike; RGBA would weigh by the fourth."""
-_AIRLIGHT = 190
+_MIDDLE = 115
+"""About the median of levelled ground, around which contrast and colour are changed."""
+_DARKEST = 2
+"""Ground stays clear of the black that marks no ground."""
 
+# The spread of each change at full strength. They span what is left between sensors, seasons and
+# mosaics once a scene's tone is levelled, and between the dark and bright parts of one scene.
+_HUE_RADIANS = 0.35
+_LOG_SATURATION = 0.45
+_LOG_CONTRAST = 0.22
+_LOG_BAND_CONTRAST = 0.04
+_BRIGHTNESS = 14
+_BAND_BRIGHTNESS = 5
+_CURVE = 0.0012
+"""Of the squared term, which bends the tones as a gamma of about 0.8 or 1.25 does."""
 
-class AugmentationOdds(NamedTuple):
-    """The share of crops that each fault is done to."""
+# The share of crops that get each fault at full strength.
+_COARSE_SHARE = 0.2
+_FILTERED_SHARE = 0.2
+_NOISY_SHARE = 0.2
+_GREY_SHARE = 0.04
 
-    haze: float = 0.06
-    coarse: float = 0.04
-    blur: float = 0.03
-    grey: float = 0.015
-    border: float = 0.03
-
-
-USUAL = AugmentationOdds()
-HARSH = AugmentationOdds(haze=0.2, coarse=0.15, blur=0.1, grey=0, border=0)
-"""For the second view of a crop, which must show all the same ground."""
+_COARSENESS = (0.45, 0.85)
+"""A model takes imagery up to 2.5 times as coarse as its own."""
+_SHARPENING = (-0.15, 0.3)
+"""From a slight blur to a strong unsharp mask."""
+_NOISE_LEVELS = (1, 7)
+_JPEG_QUALITIES = (45, 95)
+_GRAIN_SIDE = 1280
+"""More than the largest crop, so that each gets another part of one field of noise."""
 
 
 def zoom(crop: Bytes, points: Points, side: int) -> tuple[Bytes, Points]:
-    factor = side / len(crop)
-    return _resized(crop, side), points * np.array([factor, factor, 1, factor], np.float32)
+    return _resized(crop, side), moved(points, np.eye(2) * side / len(crop))
 
 
 def turn(crop: Bytes, points: Points, side: int, span: float, angle: float) -> tuple[Bytes, Points]:
@@ -44,54 +58,122 @@ def turn(crop: Bytes, points: Points, side: int, span: float, angle: float) -> t
     cos, sin = span / side * np.cos(angle), span / side * np.sin(angle)
     to_source = np.array([[cos, -sin], [sin, cos]])
     shift = len(crop) / 2 - to_source.sum(1) * side / 2
-    how = (side, side), Image.Transform.AFFINE, np.column_stack([to_source, shift]).ravel().tolist()
-    points = points.copy()
-    points[:, :2] = (points[:, :2] - shift) @ np.linalg.inv(to_source).T
-    points[:, 3] *= side / span
-    return _through_pillow(crop, lambda i: i.transform(*how, Image.Resampling.BILINEAR)), points
+    coefficients = np.column_stack([to_source, shift]).ravel().tolist()
+
+    def turned(image: Image.Image) -> Image.Image:
+        affine = Image.Transform.AFFINE
+        return image.transform((side, side), affine, coefficients, Image.Resampling.BILINEAR)
+
+    from_source = np.linalg.inv(to_source)
+    return _through_pillow(crop, turned), moved(points, from_source, -from_source @ shift)
 
 
 def mirror(crop: Bytes, points: Points, axis: int) -> tuple[Bytes, Points]:
     """Reverse x (axis 0) or y (axis 1)."""
-    points = points.copy()
-    points[:, axis] = len(crop) - points[:, axis]
-    return np.flip(crop, 1 - axis), points
+    along = np.eye(2)[axis]
+    return np.flip(crop, 1 - axis), moved(points, np.diag(1 - 2 * along), len(crop) * along)
 
 
 def transpose(crop: Bytes, points: Points) -> tuple[Bytes, Points]:
-    return crop.transpose(1, 0, 2), points[:, [1, 0, 2, 3]]
+    return crop.transpose(1, 0, 2), moved(points, np.eye(2)[::-1])
 
 
-def degrade(
-    pixels: Bytes, points: Points, odds: AugmentationOdds, rng: Generator
-) -> tuple[Bytes, Points]:
-    """Another exposure and colour, and some of the faults, on rows × columns × bands."""
-    side, _, bands = pixels.shape
-    haze, coarse, blur, grey, border = rng.random(len(odds)) < odds
-    gains = np.exp(rng.normal(0, 0.12) + rng.normal(0, 0.03, bands))
-    levels = np.arange(256) * gains[:, None] + rng.normal(0, 8)
-    if haze:
-        levels += rng.uniform(0.05, 0.35) * (_AIRLIGHT - levels)
-    tables = (levels + 0.5).clip(0, 255).astype(np.uint8)
-    tables[:, 0] = 0  # Nodata stays black.
-    pixels = np.stack([table.take(pixels[..., band]) for band, table in enumerate(tables)], -1)
-    if coarse:
-        pixels = _resized(_resized(pixels, int(side * rng.uniform(0.45, 0.85))), side)
-    if blur:
-        softening = ImageFilter.GaussianBlur(rng.uniform(0.4, 1))
-        pixels = _through_pillow(pixels, lambda image: image.filter(softening))
-    if grey and bands == 3:
-        pixels[:] = np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
-    if border:
-        points = _blacken_a_side(pixels, points, rng)
-    return pixels, points
+def degrade(crop: Bytes, strength: float, jpeg_share: float, rng: Generator) -> Bytes:
+    """The crop as another sensor might show it. A `strength` of 1 is the usual."""
+    side, _, bands = crop.shape
+    is_void = crop[..., 0] == 0
+    is_void[is_void] = ~crop[is_void].any(1)
+    optics = rng.random() / max(strength, 1e-9)
+    if optics < _COARSE_SHARE:
+        crop = _resized(_resized(crop, int(side * rng.uniform(*_COARSENESS))), side)
+    elif optics < _COARSE_SHARE + _FILTERED_SHARE:
+        crop = _sharpened(crop, rng.uniform(*_SHARPENING))
+    if bands >= 3 and rng.random() < jpeg_share:
+        crop = _compressed(crop, int(rng.integers(*_JPEG_QUALITIES)))
+    values = _recoloured(crop, strength, rng)
+    if rng.random() < _NOISY_SHARE * strength:
+        values += _grain(side, bands, rng) * np.float32(rng.uniform(*_NOISE_LEVELS))
+    degraded = values.clip(_DARKEST, 255, out=values).astype(np.uint8)
+    degraded[is_void] = 0
+    return degraded
 
 
-def compress(pixels: Bytes, quality: int) -> None:
-    """Put the first three bands through JPEG, in place."""
-    compressed = io.BytesIO()
-    Image.fromarray(pixels[..., :3]).save(compressed, "JPEG", quality=quality)
-    pixels[..., :3] = np.asarray(Image.open(compressed))
+def cut_off_a_side(crop: Bytes, points: Points, rng: Generator) -> tuple[Bytes, Points]:
+    """The crop with a slanting collar."""
+    side = len(crop)
+    angle, distance = rng.uniform(0, 2 * np.pi), rng.uniform(0, side / 2)
+    normal = np.array([np.cos(angle), np.sin(angle)])
+    centres = np.arange(side) + 0.5 - side / 2
+    is_ground = centres * normal[0] + centres[:, None] * normal[1] <= distance
+    return crop * is_ground[..., None], points[(points["xy"] - side / 2) @ normal <= distance]
+
+
+def blank_ground(side: int, bands: int, rng: Generator) -> Bytes:
+    """Drawn water, cloud, snow or sand: few data sets have any, and levelling brings out its noise.
+
+    It is noise at several sizes, from the sensor's grain to broad swells, stretched one way.
+    """
+    smoothness, stretch = (
+        rng.uniform(-0.5, 1.5),
+        2 ** rng.uniform(0, 2) if rng.random() < 0.4 else 1,
+    )
+    relief = np.zeros((side, side), np.float32)
+    for cell in 2 ** np.arange(6):
+        shape = side // cell + 2, int(side / cell / stretch) + 2
+        coarse = Image.fromarray(rng.standard_normal(shape, np.float32))
+        relief += np.asarray(coarse.resize((side, side), FILTER)) * np.float32(cell**smoothness)
+    relief = np.rot90(relief, int(rng.integers(2))) * (2 ** rng.uniform(0.5, 5.3) / relief.std())
+    colour = rng.uniform(40, 240) + rng.normal(0, 12, bands)
+    grain = _grain(side, bands, rng) * 2 ** rng.uniform(-1, 4.5)
+    return np.asarray(colour + relief[..., None] + grain).clip(_DARKEST, 255).astype(np.uint8)
+
+
+def _recoloured(crop: Bytes, strength: float, rng: Generator) -> NDArray[np.float32]:
+    bands = crop.shape[2]
+    mixing = np.eye(bands)
+    if bands >= 3:
+        is_grey = rng.random() < _GREY_SHARE * strength
+        saturation = 0 if is_grey else np.exp(rng.normal(0, _LOG_SATURATION * strength))
+        mixing[:3, :3] = _colour_matrix(rng.normal(0, _HUE_RADIANS * strength), saturation)
+
+    def shared_and_own(shared: float, own: float) -> NDArray[np.float64]:
+        return np.asarray(strength * (rng.normal(0, shared) + rng.normal(0, own, bands)))
+
+    mixing *= np.exp(shared_and_own(_LOG_CONTRAST, _LOG_BAND_CONTRAST))
+    values = (crop.reshape(-1, bands) - np.float32(_MIDDLE)) @ mixing.astype(np.float32)
+    values += values * values * np.float32(rng.normal(0, _CURVE * strength))
+    values += (_MIDDLE + 0.5 + shared_and_own(_BRIGHTNESS, _BAND_BRIGHTNESS)).astype(np.float32)
+    return np.asarray(values.reshape(crop.shape))
+
+
+def _colour_matrix(hue: float, saturation: float) -> ArrayLike:
+    """Turns colours about the grey axis, and scales their distance from it."""
+    grey = np.full((3, 3), 1 / 3)
+    across = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
+    return np.asarray(grey + saturation * (np.cos(hue) * (np.eye(3) - grey) + np.sin(hue) * across))
+
+
+def _sharpened(crop: Bytes, amount: float) -> Bytes:
+    weights = [0, -amount, 0, -amount, 1 + 4 * amount, -amount, 0, -amount, 0]
+    return _through_pillow(crop, lambda image: image.filter(ImageFilter.Kernel((3, 3), weights, 1)))
+
+
+def _compressed(crop: Bytes, quality: int) -> Bytes:
+    """With the first three bands put through JPEG."""
+    file = io.BytesIO()
+    Image.fromarray(np.ascontiguousarray(crop[..., :3])).save(file, "JPEG", quality=quality)
+    return np.concatenate([np.asarray(Image.open(file)), crop[..., 3:]], 2)
+
+
+@cache
+def _noise_field() -> NDArray[np.float32]:
+    return np.random.default_rng(0).standard_normal((_GRAIN_SIDE, _GRAIN_SIDE), np.float32)
+
+
+def _grain(side: int, bands: int, rng: Generator) -> NDArray[np.float32]:
+    """Cut from one field, since drawing noise for each crop costs as much as all the rest."""
+    corners = rng.integers(_GRAIN_SIDE - side, size=(bands, 2))
+    return np.stack([_noise_field()[y : y + side, x : x + side] for x, y in corners], -1)
 
 
 def _resized(crop: Bytes, side: int) -> Bytes:
@@ -106,12 +188,3 @@ def _through_pillow(crop: Bytes, change: Callable[[Image.Image], Image.Image]) -
         return np.array(change(image))
     planes = (change(Image.fromarray(plane)) for plane in crop.transpose(2, 0, 1))
     return np.stack([np.asarray(plane) for plane in planes], -1)
-
-
-def _blacken_a_side(pixels: Bytes, points: Points, rng: Generator) -> Points:
-    side = len(pixels)
-    angle, distance = rng.uniform(0, 2 * np.pi), rng.uniform(0, side / 2)
-    normal = np.array([np.cos(angle), np.sin(angle)])
-    centres = np.arange(side) + 0.5 - side / 2
-    pixels[centres * normal[0] + centres[:, None] * normal[1] > distance] = 0
-    return np.asarray(points[(points[:, :2] - side / 2) @ normal <= distance])

@@ -11,20 +11,25 @@ from torch import Tensor
 
 from rscount.imagery.pixels import Bytes, Mask
 from rscount.model.architecture import GRID
-from rscount.network.point_losses import Targets
+from rscount.network.targets import POINT, Points, Targets, moved
 from rscount.training.data import augmentation
-from rscount.training.data.augmentation import HARSH, USUAL, Points, degrade
 from rscount.training.data.cache import CachedRegion
 from rscount.training.data.sampler import CropPosition, CropSampler
 from rscount.training.recipe import Recipe
 
-_REACH = 12
-"""A point this far outside a crop still raises the scores at its edge."""
-_MANY_OBJECTS = 8000
-_UPRIGHT = {"few objects": 0.25, "many objects": 0.6}
+MANY_OBJECTS = 8000
+"""With this many labels, a network no longer needs every help against learning them by heart."""
+_UPRIGHT_WITH_FEW = 0.25
+_UPRIGHT_WITH_MANY = 0.6
 """Shadows fall one way in most imagery, which is worth learning; few labels need more variety."""
-_QUALITIES, _CONSISTENCY_VIEWS_COMPRESSED = (60, 96), 0.6
+_MILDEST = 0.3
+"""Each crop's distortion is between this share of the recipe's and all of it."""
+_CONSISTENCY_JPEG_SHARE = 0.6
+_COLLAR_SHARE = 0.03
 _CORNERS = (math.sqrt(2) - 1) / 2
+"""How much further than its side a turned square reaches, each way."""
+_TAUGHT_BY_AREA = 2
+"""A little unlabelled ground is shown at most this many times as often as its area merits."""
 
 
 class Batch(NamedTuple):
@@ -32,20 +37,42 @@ class Batch(NamedTuple):
     """B×C×H×W floats from 0 to 255, channels last in memory."""
     targets: Targets
     positions: Sequence[CropPosition] = ()
+    """Of the first crops, which are those of labelled ground."""
     has_consistency_view: bool = False
     """Whether the last crop is the first again, transposed and degraded."""
-    lifts: Tensor | None = None
-    """Logits to add to each crop's calibrated scores. Compression makes a network less sure, and
-    at one threshold that would lower the count."""
+
+
+class _Crop(NamedTuple):
+    pixels: Bytes
+    points: Points
+    known: Mask
+    """Which cells have complete labels."""
 
 
 class Crops:
-    def __init__(self, regions: Sequence[CachedRegion], recipe: Recipe, rim: int = 0) -> None:
-        self._regions, self._recipe = regions, recipe
+    def __init__(
+        self,
+        regions: Sequence[CachedRegion],
+        recipe: Recipe,
+        rim: int = 0,
+        taught: Sequence[CachedRegion] = (),
+    ) -> None:
+        """`regions` have labels, and `taught` have the teacher's points."""
+        self._regions, self._taught, self._recipe = regions, taught, recipe
         self.sampler = CropSampler(regions, recipe, rim)
+        self._taught_sampler = CropSampler(taught, recipe, rim) if taught else None
+        labelled_area, taught_area = (sum(c.area for c in own) for own in (regions, taught))
+        by_area = _TAUGHT_BY_AREA * taught_area / (labelled_area + _TAUGHT_BY_AREA * taught_area)
+        self._taught_share = min(recipe.unlabelled_share, by_area)
         self._is_steady = recipe.augmentation == "steady"
-        self.are_few = sum(len(cached.points) for cached in regions) < _MANY_OBJECTS
-        self._upright = _UPRIGHT["few objects" if self.are_few else "many objects"]
+        self.are_few = sum(len(cached.points) for cached in regions) < MANY_OBJECTS
+        self._upright = _UPRIGHT_WITH_FEW if self.are_few else _UPRIGHT_WITH_MANY
+
+    @property
+    def steps_an_epoch(self) -> float:
+        """For one pass over the labelled and the taught ground."""
+        taught = self._taught_sampler
+        return self.sampler.steps_an_epoch + (0 if taught is None else taught.steps_an_epoch)
 
     def batch(
         self, step: int, device: torch.device | str = "cpu", hard: Sequence[CropPosition] = ()
@@ -54,54 +81,65 @@ class Crops:
         rng = np.random.default_rng([recipe.seed, 0, step])
         has_consistency_view = self._is_steady and recipe.agreement_weight > 0 and recipe.batch > 1
         numbers = range(step * recipe.batch, (step + 1) * recipe.batch - has_consistency_view)
-        positions = [self.sampler.draw(number, hard, rng) for number in numbers]
-        views = [self._cut(position, rng) for position in positions]
-        each_odds = [USUAL if self._is_steady else None] * len(views)
+        taught = rng.binomial(len(numbers), self._taught_share) if self._taught else 0
+        positions = [self.sampler.draw(number, hard, rng) for number in numbers[taught:]]
+        crops = [self._cut(self._regions, position, rng) for position in positions]
+        if self._taught_sampler is not None:
+            others = [self._taught_sampler.draw(number, (), rng) for number in numbers[:taught]]
+            crops += [self._cut(self._taught, position, rng) for position in others]
         if has_consistency_view:
-            views.append(augmentation.transpose(*views[0]))
-            each_odds = [None, *each_odds[1:], HARSH]
-
-        pixels, known, labels, lifts = [], [], [], []
-        for (crop, points), odds in zip(views, each_odds, strict=True):
-            bands = crop[..., : self._regions[0].bands]
-            bands, points = degrade(bands, points, odds, rng) if odds else (bands, points)
-            share = {None: 0, USUAL: recipe.jpeg_share, HARSH: _CONSISTENCY_VIEWS_COMPRESSED}[odds]
-            quality = 100
-            if bands.shape[2] >= 3 and rng.random() < share:
-                augmentation.compress(bands, quality := int(rng.integers(*_QUALITIES)))
-            lifts.append(recipe.jpeg_lift * (100 - quality) / 25)
-            pixels.append(bands)
-            known.append(self._known(crop))
-            labels.append(points)
+            clean, *rest = crops
+            degraded = [self._degraded(crop, rng) for crop in rest]
+            crops = [clean, *degraded, self._consistency_view(clean, rng)]
+        elif self._is_steady:
+            crops = [self._degraded(crop, rng) for crop in crops]
+        pixels, points, known = zip(*crops, strict=True)
         return Batch(
             torch.from_numpy(np.stack(pixels)).to(device).permute(0, 3, 1, 2).float(),
-            Targets(labels, torch.from_numpy(np.stack(known)).to(device).float()),
+            Targets(list(points), torch.from_numpy(np.stack(known)).to(device).float()),
             positions,
             has_consistency_view,
-            torch.tensor(lifts, device=device).view(-1, 1, 1, 1),
         )
 
-    def _cut(self, position: CropPosition, rng: Generator) -> tuple[Bytes, Points]:
-        cached, side, span = (
-            self._regions[position.region_number],
-            self._recipe.crop,
-            position.rect.width,
-        )
-        turned, freely = rng.random(2) > self._upright
-        is_free = self._is_steady and turned and freely
+    def _cut(
+        self, regions: Sequence[CachedRegion], position: CropPosition, rng: Generator
+    ) -> _Crop:
+        cached, side, span = regions[position.region_number], self._recipe.crop, position.rect.width
+        is_turned, is_free = rng.random(2) > self._upright
+        is_free = self._is_steady and is_turned and is_free
         rect = position.rect.grown(math.ceil(_CORNERS * span) if is_free else 0)
-        points = cached.points_in(rect.grown(_REACH)) - np.array([*rect[:2], 0, 0], np.float32)
+        planes = cached.cut(rect)
+        points = moved(cached.points_near(rect), shift=(-rect.left, -rect.top))
         if is_free:
-            view = augmentation.turn(cached.cut(rect), points, side, span, rng.random() * math.tau)
+            planes, points = augmentation.turn(planes, points, side, span, rng.random() * math.tau)
         else:
-            view = augmentation.zoom(cached.cut(rect), points, side)
-        odds = (0.5 * turned,) * 3 if self._is_steady else (0.5, 0, 0)
+            planes, points = augmentation.zoom(planes, points, side)
+        odds = (0.5 * is_turned,) * 3 if self._is_steady else (0.5, 0, 0)
         across, down, diagonal = rng.random(3) < odds
-        view = augmentation.mirror(*view, 0) if across else view
-        view = augmentation.mirror(*view, 1) if down else view
-        return augmentation.transpose(*view) if diagonal else view
+        if across:
+            planes, points = augmentation.mirror(planes, points, 0)
+        if down:
+            planes, points = augmentation.mirror(planes, points, 1)
+        if diagonal:
+            planes, points = augmentation.transpose(planes, points)
+        centres = planes[GRID // 2 :: GRID, GRID // 2 :: GRID]
+        known = (
+            np.ones(centres.shape[:2], bool) if cached.region is None else centres[..., -1] < 128
+        )
+        return _Crop(planes[..., : cached.bands], points, known)
 
-    def _known(self, crop: Bytes) -> Mask:
-        centres = crop[GRID // 2 :: GRID, GRID // 2 :: GRID]
-        has_region = crop.shape[2] > self._regions[0].bands
-        return centres[..., -1] < 128 if has_region else np.ones(centres.shape[:2], bool)
+    def _degraded(self, crop: _Crop, rng: Generator) -> _Crop:
+        recipe, (pixels, points, known) = self._recipe, crop
+        if rng.random() < recipe.blank_share:
+            blank = augmentation.blank_ground(recipe.crop, pixels.shape[2], rng)
+            pixels, points, known = blank, np.empty(0, POINT), np.ones_like(known)
+        strength = recipe.distortion * rng.uniform(_MILDEST, 1)
+        pixels = augmentation.degrade(pixels, strength, recipe.jpeg_share, rng)
+        if rng.random() < _COLLAR_SHARE:
+            pixels, points = augmentation.cut_off_a_side(pixels, points, rng)
+        return _Crop(pixels, points, known)
+
+    def _consistency_view(self, crop: _Crop, rng: Generator) -> _Crop:
+        pixels, points = augmentation.transpose(crop.pixels, crop.points)
+        pixels = augmentation.degrade(pixels, self._recipe.distortion, _CONSISTENCY_JPEG_SHARE, rng)
+        return _Crop(pixels, points, crop.known.T)

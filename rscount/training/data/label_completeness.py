@@ -38,8 +38,8 @@ def refuse_scattered_clicks(regions: Sequence[CachedRegion]) -> None:
 
 
 def unlabelled_for_each_label(regions: Sequence[CachedRegion]) -> float:
-    labels = [(cached, xy) for cached in regions for xy in cached.points[:, :2]]
-    distances = np.concatenate([nearest_distances(p.points[:, :2].astype(float)) for p in regions])
+    labels = [(cached, xy) for cached in regions for xy in cached.points["xy"]]
+    distances = np.concatenate([nearest_distances(p.points["xy"].astype(float)) for p in regions])
     spacing = float(np.median(distances)) if len(distances) else np.inf
     if len(labels) < _FEWEST_LABELS or spacing < _CLOSE:
         return 1.0

@@ -52,7 +52,7 @@ class CropSampler:
         if kind < _ON_AN_OBJECT and self._objects[-1]:
             index = _pick(self._objects, rng)
             points = self._regions[index].points
-            centre = points[rng.integers(len(points)), :2] + rng.uniform(-0.4, 0.4, 2) * side
+            centre = points["xy"][rng.integers(len(points))] + rng.uniform(-0.4, 0.4, 2) * side
         elif kind > 1 - _ON_HARD_GROUND and hard:
             index, rect = hard[int(rng.integers(len(hard)))]
             centre = np.add(rect[:2], rect[2:]) / 2 + rng.uniform(-0.15, 0.15, 2) * side

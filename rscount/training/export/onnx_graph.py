@@ -1,7 +1,8 @@
 """The counting branch as an ONNX graph, in float or int8.
 
 The graph takes `pixels` (1×bands×H×W, uint8) and gives `scores` (1×classes×H/4×W/4) and
-`offsets` (1×2×H/4×W/4, in pixels). With a scale estimator, the float graph adds `zoom`.
+`offsets` (1×2×H/4×W/4, in pixels), and `sizes` (1×3×H/4×W/4) if it has learnt them.
+ With a scale estimator, the float graph adds `zoom`.
 """
 
 import operator

@@ -1,6 +1,6 @@
 """A trained network as the parts of a model file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from rscount.model.file import Part
+from rscount.network.dinov2 import HEAD_PREFIX
 from rscount.network.onkl import InferenceNet, OnKLNet
 from rscount.training.export.onnx_graph import measure, to_onnx, trace
 
@@ -34,7 +35,10 @@ def check_exportable(net: InferenceNet, sample: Tensor) -> None:
 
 
 def export(
-    network: OnKLNet, samples: Sequence[Tensor], with_estimator: InferenceNet | None
+    network: OnKLNet,
+    samples: Sequence[Tensor],
+    with_estimator: InferenceNet | None,
+    teacher_head: Mapping[str, Tensor],
 ) -> dict[Part, bytes]:
     """`samples` are batches of typical pixels, which set the int8 ranges."""
     net = network.cpu().inference_net()
@@ -43,11 +47,12 @@ def export(
         "int8": to_onnx(traced, net.shared, measure(traced, net.shared, samples)),
         "float": to_onnx(trace(with_estimator or net), net.shared),
     }
+    head = {HEAD_PREFIX + name: value for name, value in teacher_head.items()}
     counting = ("shared.", network.architecture.counter + ".")
     # What only training needs is most of the file, and half precision is enough for it.
     weights = {
         name: (value if name.startswith(counting) or value.ndim < 4 else value.half()).contiguous()
-        for name, value in network.state_dict().items()
+        for name, value in (network.state_dict() | head).items()
     }
     check = _check_patch(graphs, net.shared.first.conv.in_channels)
     return {**graphs, "weights": safetensors.torch.save(weights), "check": check}

@@ -1,0 +1,143 @@
+"""The teacher's whole turn, before the student's: learn, be scored, and label."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rscount.model.card import Card
+from rscount.network.devices import choose_half
+from rscount.network.dinov2 import Dinov2, Dinov2Head, Dinov2Teacher
+from rscount.network.targets import Points
+from rscount.scoring.metrics import ImageResult, balanced_thresholds, tally
+from rscount.support.progress import progress_bar
+from rscount.training.data.cache import CachedRegion
+from rscount.training.data.few_labels import FOLDS, folds_of
+from rscount.training.plan import Plan
+from rscount.training.teaching.budget import Budget, Deadline
+from rscount.training.teaching.head_fitting import fit_head, make_examples
+from rscount.training.teaching.labelling import as_labels, look_at
+
+log = logging.getLogger(__name__)
+
+# Each stage's share of the time that is left, and of the progress bar that is left.
+_FOR_EXAMPLES = 0.25
+_FOR_HEADS = 0.3
+_FOR_SCORING = 0.25
+_BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
+
+
+@dataclass(frozen=True)
+class Lessons:
+    points: dict[int, Points]
+    """For each unlabelled region that there was time for."""
+    scores: dict[str, float]
+    """The teacher's, on labels that it had not seen."""
+    head: dict[str, Tensor]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Teaching:
+    plan: Plan
+    card: Card
+    budget: Budget
+    device: torch.device
+    begin_head: Callable[[Dinov2Head], None]
+    """Gives a new head its first weights."""
+    progress: bool
+
+    def run(
+        self,
+        weights: Path,
+        labelled: Sequence[CachedRegion],
+        held_out: Sequence[CachedRegion],
+        unlabelled: Sequence[CachedRegion],
+    ) -> Lessons:
+        """With nothing `held_out`, a head for each fold of the labels is scored on that fold."""
+        started, deadline = time.monotonic(), Deadline(self.budget.seconds)
+        dtype = choose_half(self.plan.recipe.precision, self.device) or torch.float32
+        dinov2 = Dinov2(weights, self.device, dtype)
+        folds = folds_of([len(cached.points) for cached in labelled])
+        if held_out:
+            folds[:] = -1
+        with progress_bar(self.progress, "Teaching", 1, bar_format=_BAR) as bar:
+
+            def tick(share: float, first: float, last: float) -> None:
+                bar.update(first + min(share, 1) * (last - first) - bar.n)
+
+            heads = self._fit_heads(dinov2, labelled, folds, deadline, tick)
+            unseen = list(zip(labelled, folds.tolist(), strict=True))
+            if held_out:
+                unseen = [(cached, 0) for cached in held_out]
+            results = self._score(dinov2, heads, unseen, deadline.part(_FOR_SCORING))
+            thresholds = balanced_thresholds(results, len(self.card.classes))
+            scores = tally(results, thresholds).scores()
+            log.debug("The teacher's thresholds are %s.", thresholds)
+            teacher, points = Dinov2Teacher(dinov2, heads), {}
+            order = np.random.default_rng(self.plan.recipe.seed).permutation(len(unlabelled))
+            for done, number in enumerate(order.tolist(), 1):
+                result = look_at(teacher, unlabelled[number], self.card, self.device)
+                points[number] = as_labels(result, thresholds)
+                tick(max(done / len(order), deadline.used), 0.55, 1)
+                if deadline.used >= 1:
+                    break
+        return Lessons(points, scores, heads[0].state_dict(), time.monotonic() - started)
+
+    def _fit_heads(
+        self,
+        dinov2: Dinov2,
+        labelled: Sequence[CachedRegion],
+        folds: np.ndarray,
+        deadline: Deadline,
+        tick: Callable[[float, float, float], None],
+    ) -> list[Dinov2Head]:
+        """Head n does not learn from fold n."""
+        card, budget = self.card, self.budget
+        examples = make_examples(
+            dinov2,
+            labelled,
+            self.plan,
+            len(card.classes),
+            budget.crops,
+            deadline.part(_FOR_EXAMPLES),
+            lambda share: tick(share, 0, 0.25),
+        )
+        count = FOLDS if folds.max() >= 0 else 1
+        heads, for_heads = [], deadline.part(_FOR_HEADS)
+        for fold in range(count):
+            others = np.flatnonzero(folds[examples.regions] != fold)
+            chosen = others if len(others) else np.arange(len(examples.regions))
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(self.plan.recipe.seed + fold)
+                has_sizes = card.architecture.has_sizes
+                head = Dinov2Head(dinov2.channels, len(card.bands), len(card.classes), has_sizes)
+                self.begin_head(head)
+                head.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+                own_time = for_heads.part(1 / (count - fold))
+                fit_head(head, examples, chosen, self.plan, budget.head_steps, own_time)
+            heads.append(head)
+            tick((fold + 1) / count, 0.25, 0.5)
+        return heads
+
+    def _score(
+        self,
+        dinov2: Dinov2,
+        heads: Sequence[Dinov2Head],
+        unseen: Sequence[tuple[CachedRegion, int]],
+        deadline: Deadline,
+    ) -> list[ImageResult]:
+        """Each region as the head that did not learn from it sees it, while there is time."""
+        results: list[ImageResult] = []
+        for number in np.random.default_rng(0).permutation(len(unseen)):
+            cached, fold = unseen[number]
+            teacher = Dinov2Teacher(dinov2, [heads[fold]])
+            results.append(look_at(teacher, cached, self.card, self.device))
+            if deadline.used >= 1 and any(len(result.true_xy) for result in results):
+                break
+        return results

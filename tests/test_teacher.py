@@ -1,0 +1,172 @@
+"""The DINOv2 teacher and few labels. A tiny random DINOv2 stands in, but for the last test."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import shapely
+import torch
+from drawn import (
+    assert_refused,
+    assert_same_points,
+    draw,
+    needs,
+    pixels_of,
+    point_layer,
+    run,
+    run_json,
+    save,
+    save_picture,
+    scatter,
+    shifted,
+    write,
+)
+from test_stopping import interrupt_after
+
+import rscount
+from rscount.datasets.loading import DataOptions, load_dataset
+from rscount.imagery.gathering import open_scenes
+from rscount.imagery.view import InputSpec
+from rscount.network.weights import load_teacher_head
+from rscount.training.data.few_labels import folds_of
+from rscount.training.data.unlabelled import unlabelled_windows
+from rscount.training.loop import Loop
+from rscount.training.teaching.lessons import Teaching
+
+RGB = InputSpec(("red", "green", "blue"), 0.5)
+
+
+@pytest.fixture(scope="module")
+def tiny_dinov2(tmp_path_factory):
+    from transformers import Dinov2Config, Dinov2Model
+
+    folder = tmp_path_factory.mktemp("dinov2")
+    torch.manual_seed(0)
+    config = Dinov2Config(hidden_size=16, num_hidden_layers=2, num_attention_heads=1, patch_size=8)
+    Dinov2Model(config).save_pretrained(folder)
+    return folder / "model.safetensors"
+
+
+@pytest.fixture
+def clicks(tmp_path):
+    """Three labelled pictures and six with no labels; and the number of clicks."""
+    total = 0
+    for number in range(9):
+        points = scatter(160, 160, number)
+        save_picture(tmp_path / "data" / f"{number}.png", draw(160, 160, points, number))
+        if number < 3:
+            rows = "\n".join(f"{x},{y}" for x, y in points)
+            write(tmp_path / "data" / f"{number}.csv", f"col,row\n{rows}")
+            total += len(points)
+    return total
+
+
+def test_the_teacher_labels_unlabelled_ground_and_the_student_counts(clicks, tiny_dinov2, scene):
+    result = rscount.train("data", pretrained_file=tiny_dinov2, steps=400, batch=6, gsd=0.5)
+    facts = result.to_dict()
+    assert (facts["teacher"], facts["objects"]) == ("dinov2", clicks)
+    assert facts["taught"]["megapixels"] == pytest.approx(6 * 160**2 / 1e6, abs=0.05)
+    assert result.metrics["split"].startswith("teacher")
+    assert result.metrics["true"] == clicks
+    assert result.metrics["f1"] > 0.9
+    assert rscount.predict(scene.path, model=result).count == pytest.approx(
+        len(scene.points), abs=3
+    )
+    assert load_teacher_head(result.model)
+    assert str(tiny_dinov2) not in json.dumps(result.model.card.training)
+
+
+def test_without_the_download_training_says_so_and_trains_on_every_label(clicks, caplog):
+    with caplog.at_level(logging.INFO, "rscount"):
+        result = rscount.train("data", steps=60, batch=6, report="report.html")
+    [line] = [message for message in caplog.messages if "dinov2" in message]
+    assert 'teacher="shared"' in line
+    facts = result.to_dict()
+    assert (facts["teacher"], facts["taught"], facts["objects"]) == ("shared", None, clicks)
+    assert 0 < result.metrics["true"] < clicks / 2  # One fold, before it was trained on.
+    assert "trained on all of these labels" in " ".join(
+        rscount.evaluate("data", model=result).notes
+    )
+
+
+def test_a_stopped_run_keeps_the_teachers_work(clicks, tiny_dinov2, monkeypatch):
+    options = "train", "--data", "data", "--pretrained-file", tiny_dinov2, "--steps", 20
+    run_json(*options, "-o", "whole.rscount")
+    with monkeypatch.context() as patch:
+        interrupt_after(patch, Loop, "_save")
+        assert run(*options).exit_code == 130
+    monkeypatch.setattr(Teaching, "run", lambda *_: pytest.fail("the teacher ran again"))
+    run_json(*options, "--resume")
+    whole, resumed = (rscount.info(name) for name in ("whole.rscount", "model.rscount"))
+    assert whole["thresholds"] == resumed["thresholds"]
+    assert whole["training"]["teacher"] == resumed["training"]["teacher"]
+
+
+def test_the_teacher_sees_no_held_out_ground_in_any_file(tmp_path):
+    points = scatter(800, 200)
+    pixels = draw(800, 200, points)
+    for number, split in enumerate(("train", "val", "test", None)):
+        left = 200 * number
+        save(
+            tmp_path / "data" / f"{number}.tif",
+            pixels[..., left : left + 200],
+            transform=shifted(left),
+        )
+        if split:
+            own = points[(points[:, 0] > left) & (points[:, 0] < left + 200)]
+            point_layer(own).to_file(tmp_path / "data" / f"{number}.geojson")
+            write(tmp_path / "data" / f"{split}.txt", str(number))
+    mosaic = open_scenes(save(tmp_path / "all.tif", pixels), None)
+    dataset = load_dataset("data", DataOptions(labelled="inferred"))
+    windows = unlabelled_windows(dataset, mosaic, RGB, None, 1e9)
+    west, area = [], 0
+    for view, rect, region in windows:
+        shape = region or shapely.box(*rect)
+        west.append(view.scene.georeference.shape_to_map(shape).bounds[0])
+        area += shape.area
+    assert min(west) == pytest.approx(shifted(600).c)
+    assert area == pytest.approx(2 * 200 * 200)  # The fourth chip, in each of the two files.
+
+
+def test_a_large_scene_is_sampled_evenly_within_the_budget(tmp_path, discs):
+    big = save(tmp_path / "big.tif", draw(2880, 2880, []), transform=shifted(50_000), tiled=True)
+    windows = unlabelled_windows(load_dataset(discs), open_scenes(big, None), RGB, None, 2e6)
+    assert sum(w.rect.width * w.rect.height for w in windows) == pytest.approx(2e6, rel=0.1)
+    assert np.ptp([window.rect[:2] for window in windows], axis=0).min() > 2000
+
+
+@pytest.mark.parametrize(
+    ("options", "word"),
+    [
+        (("--teacher", "shared", "--unlabelled", "data"), "--unlabelled"),
+        (("--preset", "paper", "--teacher", "dinov2"), "shared teacher"),
+    ],
+)
+def test_options_of_another_teacher_are_refused(clicks, options, word):
+    assert_refused(run("train", "--data", "data", *options), word)
+
+
+def test_a_file_that_is_not_dinov2_is_named(clicks):
+    with pytest.raises(rscount.RscountError, match="png is not DINOv2"):
+        rscount.train("data", pretrained_file="data/0.png", steps=2)
+
+
+def test_folds_are_even_and_each_has_objects():
+    counts = np.array([40, 0, 30, 12, 11, 9, 0, 1])
+    assert np.bincount(folds_of(counts), counts).tolist() == [31, 32, 40]
+
+
+def test_the_real_teacher_is_downloaded_and_learns(clicks, scene, environment_with_the_hub):
+    needs(os.environ.get("CI") or os.environ.get("RSCOUNT_TEST_HUB"), "the model hub")
+    command = [sys.executable, "-m", "rscount", "train", "--data", "data", "--gsd", "0.5", "--json"]
+    environment = environment_with_the_hub | {"HF_HUB_CACHE": "fresh"}
+    done = subprocess.run(
+        [*command, "--steps", "400"], env=environment, capture_output=True, text=True, timeout=900
+    )
+    assert "Downloading facebook/dinov2-small" in done.stderr
+    assert json.loads(done.stdout)["taught"]["f1"] > 0.9
+    assert_same_points(pixels_of(rscount.predict(scene.path)), scene.points, within=2.5)
