@@ -234,7 +234,8 @@ class Train(Algorithm):
     """Trains a model on a scene and a layer of points or polygons, or on the checked plots of a
     review.
 
-    Mark every object in the plots that you label.
+    Mark every object in the plots that you label. If you will count another scene, give it as the
+    imagery with no labels.
     """
 
     command = "train"
@@ -248,6 +249,9 @@ class Train(Algorithm):
             QgsProcessingParameterVectorLayer("LABELS", "Labels, or either layer of a review"),
             _polygons("AOI", "Where the labels are complete"),
             _check_box("ALL", "Ground with no labels has no objects"),
+            QgsProcessingParameterRasterLayer(
+                "UNLABELLED", "More imagery, with no labels", optional=True
+            ),
             _text("CLASS", "Class"),
             _text("FROM", "Model to fine-tune"),
             _text("TIME", "Time, such as 90s or 10m"),
