@@ -42,7 +42,7 @@ class Dinov2(nn.Module):
 
     def __init__(self, file: Path, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__()
-        self.model: Any = _load(file).eval().requires_grad_(False).to(device, dtype)
+        self.model = _load(file).eval().requires_grad_(False).to(device, dtype)
         self.dtype = dtype
         depth = len(self.model.encoder.layer)
         # The last layer knows what a thing is, and one before it knows better where.
@@ -64,7 +64,7 @@ class Dinov2(nn.Module):
         return torch.cat(read, 2).view(len(pixels), rows, cols, -1).permute(0, 3, 1, 2)
 
 
-def _load(file: Path) -> nn.Module:
+def _load(file: Path) -> Any:
     """The size is read from the weights, so that any DINOv2 with a plain MLP will do."""
     from transformers import Dinov2Config, Dinov2Model
     from transformers.utils import logging
@@ -95,7 +95,6 @@ def _load(file: Path) -> nn.Module:
     finally:
         if shows_bars:
             logging.enable_progress_bar()
-    assert isinstance(model, nn.Module)
     return model
 
 

@@ -82,7 +82,8 @@ def train_model(
     pixels = workspace.scratch("pixels")
     has_cache = _TORCH_CACHE in os.environ
     try:
-        return _Run(dataset, checkpoint, start, device, pixels, progress).finish(unlabelled)
+        with torch.random.fork_rng(devices=[]):  # The host program's random numbers are its own.
+            return _Run(dataset, checkpoint, start, device, pixels, progress).finish(unlabelled)
     finally:
         if not has_cache:
             os.environ.pop(_TORCH_CACHE, None)
@@ -246,11 +247,10 @@ class _Run:
 
     def _new_network(self, imagenet: Path | None, sample: torch.Tensor) -> OnKLNet:
         bands, classes = self._plan.sight.bands, self._dataset.classes
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self._recipe.seed)
-            network = OnKLNet(self._plan.architecture, len(bands), len(classes))
-            if spread := self._recipe.rules.weight_spread:
-                network.initialise_gaussian(spread)
+        torch.default_generator.manual_seed(self._recipe.seed)
+        network = OnKLNet(self._plan.architecture, len(bands), len(classes))
+        if spread := self._recipe.rules.weight_spread:
+            network.initialise_gaussian(spread)
         if self._start is not None:
             inherit(network, self._start, bands, classes)
         elif imagenet is not None:

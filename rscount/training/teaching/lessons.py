@@ -113,14 +113,13 @@ class Teaching:
         for fold in range(count):
             others = np.flatnonzero(folds[examples.regions] != fold)
             chosen = others if len(others) else np.arange(len(examples.regions))
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(self.plan.recipe.seed + fold)
-                has_sizes = card.architecture.has_sizes
-                head = Dinov2Head(dinov2.channels, len(card.bands), len(card.classes), has_sizes)
-                self.begin_head(head)
-                head.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-                own_time = for_heads.part(1 / (count - fold))
-                fit_head(head, examples, chosen, self.plan, budget.head_steps, own_time)
+            torch.default_generator.manual_seed(self.plan.recipe.seed + fold)
+            has_sizes = card.architecture.has_sizes
+            head = Dinov2Head(dinov2.channels, len(card.bands), len(card.classes), has_sizes)
+            self.begin_head(head)
+            head.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            own_time = for_heads.part(1 / (count - fold))
+            fit_head(head, examples, chosen, self.plan, budget.head_steps, own_time)
             heads.append(head)
             tick((fold + 1) / count, 0.25, 0.5)
         return heads
