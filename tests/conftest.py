@@ -14,7 +14,6 @@ from rscount.support.machine import keep_freed_memory
 
 os.environ["OMP_NUM_THREADS"] = "1"  # The tests run side by side, and torch would take every core.
 # Whatever this machine has downloaded, a test has no pretrained weights unless it asks for them.
-_USERS_ENVIRONMENT = dict(os.environ)
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "no-hub-cache"}
 keep_freed_memory()  # As the program does for training, which is a third faster for it.
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -30,7 +29,7 @@ def empty_working_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def environment_with_the_hub():
-    return {"OMP_NUM_THREADS": "1", **_USERS_ENVIRONMENT}
+    return {name: value for name, value in os.environ.items() if name != "HF_HUB_OFFLINE"}
 
 
 @pytest.fixture(scope="session")

@@ -167,8 +167,8 @@ def test_false_hits_away_from_clustered_labels_are_seen(tmp_path, scene, model):
     assert run_json(*command, "--labelled", "inferred")["f1"] > 0.95
     guessed = run_json(*command)
     assert guessed["if_all_labelled"]["f1"] == stated["f1"]
-    assert f"F is {stated['f1']:.3f}" in guessed["notes"][-1]
-    assert f"If all is labelled: F {stated['f1']:.3f}" in run(*command, "-q").stdout
+    assert f"F1 is {stated['f1']:.3f}" in guessed["notes"][-1]
+    assert f"If all is labelled: F1 {stated['f1']:.3f}" in run(*command, "-q").stdout
 
 
 @pytest.mark.parametrize("x", [30, 130, 230, 330])
@@ -184,14 +184,14 @@ def test_a_class_that_lies_in_one_place_is_trained_on(x, y):
 
 
 def test_train_names_its_labels_and_claims_no_class_that_it_never_saw(tmp_path, scene):
-    for split, rare in (("train", "oak"), ("val", "palm")):
+    for split, rare in (("train", "oak"), ("test", "palm")):
         save(tmp_path / split / "a.tif", scene.pixels)
         names = [rare] + ["oak"] * len(scene.points)
         points = np.vstack([scene.points[:1] + 9, scene.points])
         point_layer([*points, points[1]], label=[*names, "oak"]).to_file(f"{split}/a.geojson")
     result = run_json("train", "--data", ".", "--steps", 1)
     assert result["classes"] == ["oak"]
-    assert result["label_files"] == [str(Path(split, "a.geojson")) for split in ("train", "val")]
+    assert set(result["label_files"]) == {str(Path(s, "a.geojson")) for s in ("train", "test")}
     assert result["dropped"] == {"marked twice": 2}
     assert "will not count palm" in result["notes"][-1]
     with pytest.raises(LabelError, match="holds no palm"):

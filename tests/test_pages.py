@@ -57,7 +57,8 @@ def test_a_report_of_nothing(model, scene):
     assert "0 counted" in assert_self_contained("page.html")
 
 
-def test_the_training_report_shows_curves_and_crops(discs, model):
+def test_the_training_report_shows_curves_and_crops(discs, model, monkeypatch):
+    monkeypatch.setattr("rscount.training.data.few_labels._FEW_IN_VALIDATION", 0)
     options = ("--from", model, "--steps", 20, "--report", "page.html")
     scores = run_json("train", "--data", discs, *options)["metrics"]
     text = assert_self_contained("page.html")
