@@ -163,3 +163,24 @@ def test_each_site_of_a_data_set_has_its_own_layer(model):
     assert scores["true"] == 2 * len(POINTS)
     assert scores["f1"] > 0.95
     assert any("web tiles" in note for note in scores["notes"])
+
+
+@pytest.mark.parametrize("kept", [1, 2, 3])
+@pytest.mark.parametrize("other", [17, 19])
+def test_ground_that_the_chosen_zoom_lacks_is_counted_once(count, kept, other):
+    save_tiles("tiles", NAMES["OpenAerialMap"], [*list(pyramid([18]))[:kept], *pyramid([other])])
+    result = count("tiles", "points.gpkg")
+    assert_found(result)
+    assert sum(s.web_tile.startswith("18/") for s in result.scenes) == kept
+    zone = shapely.box(*ON_MAP.min(0) - 100, *ON_MAP.max(0) + 100)
+    geopandas.GeoSeries([zone], crs=3857).to_file("zones.gpkg")
+    assert_found(count("tiles", aoi="zones.gpkg"))
+    summary = rscount.summarize("points.gpkg", "zones.gpkg", scenes="tiles")
+    assert summary.zones.rows()[0]["area_km2"] == pytest.approx(result.area_km2, rel=0.002)
+
+
+def test_the_blank_rest_of_a_coarser_tile_is_not_used(count):
+    [(numbers, coarse)] = pyramid([17])
+    coarse.paste(0, (128, 0, 256, 256))
+    save_tiles("tiles", NAMES["tree"], [*list(pyramid([18]))[:2], (numbers, coarse)])
+    assert [entry.file for entry in count("tiles").left_out] == ["zoom 17 of tiles"]

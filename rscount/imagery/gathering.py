@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from shapely.geometry.base import BaseGeometry
+
 from rscount.errors import SceneError
 from rscount.imagery.files import (
     PathLike,
@@ -14,7 +16,16 @@ from rscount.imagery.files import (
 )
 from rscount.imagery.scene import Scene
 from rscount.imagery.selection import LeftOut, describe_left_out, select_imagery
-from rscount.imagery.web_tiles import Tile, at_chosen_zoom, find_tile_sets, other_zooms, place_tile
+from rscount.imagery.web_tiles import (
+    Tile,
+    at_chosen_zoom,
+    describe_unused,
+    find_tile_sets,
+    keep_part,
+    other_zooms,
+    parts_to_add,
+    place_tile,
+)
 from rscount.support.wording import counted
 
 log = logging.getLogger(__name__)
@@ -45,7 +56,7 @@ def gather_scenes(
     first_names: dict[object, str] = {}
     opened, repeated = [], []
     rasters = _expand_folders(names)
-    tiles, passed_over = _tiles_to_use(rasters, model_gsd)
+    tiles, parts, passed_over = _tiles_to_use(rasters, model_gsd)
     for source in rasters:
         if source in tiles and tiles[source] is None:
             continue
@@ -58,6 +69,8 @@ def gather_scenes(
         with Scene(source, gsd) as scene:
             if tile := tiles.get(source):
                 place_tile(scene, tile)
+            if source in parts:
+                keep_part(scene, parts[source])
         opened.append(at_chosen_zoom(scene, model_gsd) if scene.driver == "MBTiles" else scene)
     if placed := sum(scene.web_tile is not None for scene in opened):
         log.info("Placed %s by number.", counted(placed, "web tile"))
@@ -88,15 +101,18 @@ def _expand_folders(names: list[str]) -> list[str]:
 
 def _tiles_to_use(
     rasters: list[str], model_gsd: float | None
-) -> tuple[dict[str, Tile | None], list[LeftOut]]:
-    """The numbers of each web tile, or None at a zoom that is not used; and those zooms."""
+) -> tuple[dict[str, Tile | None], dict[str, BaseGeometry], list[LeftOut]]:
+    """The numbers of each web tile, or None if unused; those used in part; the unused zooms."""
     tiles: dict[str, Tile | None] = {}
+    parts: dict[str, BaseGeometry] = {}
     left_out = []
     for tile_set in find_tile_sets(rasters):
-        unused, zooms = other_zooms(tile_set, model_gsd)
+        unused, _ = other_zooms(tile_set, model_gsd)
+        parts |= parts_to_add(tile_set, unused, model_gsd)
+        unused -= parts.keys()
         tiles |= tile_set.tiles | dict.fromkeys(unused)
-        left_out += zooms
-    return tiles, left_out
+        left_out += describe_unused(tile_set, unused)
+    return tiles, parts, left_out
 
 
 def _identity(source: str) -> object:

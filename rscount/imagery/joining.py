@@ -57,7 +57,8 @@ def join_chips(scenes: Sequence[Scene], *, counts_overlap_twice: bool = False) -
 
 def _is_chip(scene: Scene) -> bool:
     is_small = max(scene.width, scene.height) <= _LARGEST_CHIP
-    return is_small and bool(scene.files) and scene.georeference.kind == "transform"
+    is_whole_grid = scene.georeference.kind == "transform" and not scene.georeference.has_gaps
+    return is_small and bool(scene.files) and is_whole_grid
 
 
 def _storage(scene: Scene) -> object:

@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 from rasterio import Affine
 from rasterio.crs import CRS
+from shapely.geometry.base import BaseGeometry
 
 from rscount import limits
 from rscount.errors import SceneError
@@ -23,7 +25,8 @@ from rscount.imagery.georeference import Georeference, Grid, reproject
 from rscount.imagery.pixels import Floats, Rect
 from rscount.imagery.scene import Scene
 from rscount.imagery.selection import LeftOut
-from rscount.imagery.view import SAME_SCALE
+from rscount.imagery.shapes import rasterise
+from rscount.imagery.view import SAME_SCALE, View
 from rscount.support.wording import counted
 
 log = logging.getLogger(__name__)
@@ -46,6 +49,10 @@ _SEAMS = 12
 """Pairs of tiles that are compared to see which way the rows run."""
 _CLEARLY_CLOSER = 0.75
 """Rows of pixels that adjoin differ by less than this share of what far-off rows do."""
+_BLUR = 8
+"""Pixels by which a coarser zoom smears the imagery's edge: at most a block of a JPEG."""
+_LEAST_GROUND = 256
+"""Fewer pixels than this are specks in a tile's collar."""
 
 
 class Tile(NamedTuple):
@@ -62,6 +69,12 @@ class Tile(NamedTuple):
         """The tile of that coarser zoom which holds this one."""
         steps = self.zoom - zoom
         return Tile(zoom, self.x >> steps, self.y >> steps)
+
+    def place_in(self, ancestor: "Tile") -> BaseGeometry:
+        """Its square, where that of `ancestor` runs from 0 to 1."""
+        share = 2.0 ** (ancestor.zoom - self.zoom)
+        left, top = self.x * share - ancestor.x, self.y * share - ancestor.y
+        return shapely.box(left, top, left + share, top + share)
 
     def flipped(self) -> "Tile":
         """The same tile with its row counted from the other pole."""
@@ -235,13 +248,70 @@ def other_zooms(
         chosen = {tile for tile in waiting if tile.zoom == zoom}
         used |= chosen
         waiting = _on_other_ground(waiting, chosen, zoom)
-    unused = {source: tile for source, tile in tile_set.tiles.items() if tile not in used}
+    unused = {source for source, tile in tile_set.tiles.items() if tile not in used}
+    return unused, describe_unused(tile_set, unused)
+
+
+def describe_unused(tile_set: TileSet, sources: set[str]) -> list[LeftOut]:
+    """An entry for each zoom of those `sources` of `tile_set` that are not used."""
+    unused = {source: tile_set.tiles[source] for source in sources}
+    used = set(tile_set.tiles.values()) - set(unused.values())
     used_zooms = " and ".join(map(str, sorted({tile.zoom for tile in used})))
-    entries = [
+    return [
         LeftOut(f"zoom {zoom} of {tile_set.name}", f"{counted(n, 'tile')}; {used_zooms} is used")
         for zoom, n in sorted(Counter(tile.zoom for tile in unused.values()).items())
     ]
-    return set(unused), entries
+
+
+def parts_to_add(
+    tile_set: TileSet, unused: set[str], model_gsd: float | None
+) -> dict[str, BaseGeometry]:
+    """The coarser tiles that show ground which the finer ones lack, each with that part.
+
+    Args:
+        tile_set: As `find_tile_sets` gives it.
+        unused: The sources that `other_zooms` passed over.
+        model_gsd: As for `choose_zoom`.
+
+    Returns:
+        For each source, the part of a unit square that no finer tile covers.
+    """
+    tiles, side = tile_set.tiles, tile_set.side
+    coarsest = limits.ENLARGEMENT * (model_gsd or max(tiles.values()).pixel_size(side))
+    used = {tile for source, tile in tiles.items() if source not in unused}
+    parts = {}
+    for zoom in sorted({tiles[source].zoom for source in unused}, reverse=True):
+        finer = defaultdict(list)
+        for tile in used:
+            if tile.zoom > zoom:
+                finer[tile.ancestor(zoom)].append(tile)
+        for source in sorted(unused):
+            tile = tiles[source]
+            if tile in finer and tile not in used and tile.pixel_size(side) <= coarsest:
+                covered = shapely.union_all([other.place_in(tile) for other in finer[tile]])
+                if covered.area < 1 and _has_ground_beyond(source, covered):
+                    parts[source] = shapely.box(0, 0, 1, 1) - covered
+                    used.add(tile)
+    return parts
+
+
+def _has_ground_beyond(source: str, covered: BaseGeometry) -> bool:
+    """At the edge of a whole pyramid, the rest of a coarser tile is blank."""
+    view = View.to_look_at(Scene(source))
+    [(_, valid)] = view.read_windows([view.extent])
+    near = _in_pixels(covered, view.scene).buffer(_BLUR)
+    beyond = ~rasterise(near, view.extent)
+    return bool(np.count_nonzero(beyond if valid is None else beyond & valid) >= _LEAST_GROUND)
+
+
+def keep_part(scene: Scene, part: BaseGeometry) -> None:
+    """Have only that `part` of `scene` counted, as `parts_to_add` gives it."""
+    whole = Rect(0, 0, scene.width, scene.height)
+    scene.georeference = scene.georeference.over(whole, _in_pixels(part, scene))
+
+
+def _in_pixels(part: BaseGeometry, scene: Scene) -> BaseGeometry:
+    return shapely.transform(part, lambda xy: xy * (scene.width, scene.height))
 
 
 def _on_other_ground(tiles: set[Tile], chosen: set[Tile], zoom: int) -> set[Tile]:
