@@ -65,9 +65,9 @@ def save_mbtiles(path, tiles, form="png"):
     return Path(path)
 
 
-def assert_found(result):
+def assert_found(result, within=1):
     assert result.points.crs.to_epsg() == 3857
-    assert_same_points(result.points.get_coordinates().to_numpy(), ON_MAP, within=1)
+    assert_same_points(result.points.get_coordinates().to_numpy(), ON_MAP, within)
     assert result.area_km2 == pytest.approx((512 * 0.503) ** 2 / 1e6, rel=0.01)
 
 
@@ -170,11 +170,11 @@ def test_each_site_of_a_data_set_has_its_own_layer(model):
 def test_ground_that_the_chosen_zoom_lacks_is_counted_once(count, kept, other):
     save_tiles("tiles", NAMES["OpenAerialMap"], [*list(pyramid([18]))[:kept], *pyramid([other])])
     result = count("tiles", "points.gpkg")
-    assert_found(result)
+    assert_found(result, within=2)  # A disc on the seam of two zooms is seen in part.
     assert sum(s.web_tile.startswith("18/") for s in result.scenes) == kept
     zone = shapely.box(*ON_MAP.min(0) - 100, *ON_MAP.max(0) + 100)
     geopandas.GeoSeries([zone], crs=3857).to_file("zones.gpkg")
-    assert_found(count("tiles", aoi="zones.gpkg"))
+    assert_found(count("tiles", aoi="zones.gpkg"), within=2)
     summary = rscount.summarize("points.gpkg", "zones.gpkg", scenes="tiles")
     assert summary.zones.rows()[0]["area_km2"] == pytest.approx(result.area_km2, rel=0.002)
 

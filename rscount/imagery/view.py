@@ -22,6 +22,7 @@ from rscount.imagery.fill import has_ground, solid_patches
 from rscount.imagery.levels import Levels, Stretch
 from rscount.imagery.pixels import Bytes, Floats, Mask, Pixels, Rect, both, resize
 from rscount.imagery.scene import Scene
+from rscount.imagery.shapes import areas_of
 from rscount.imagery.tone import fit_stretch, needs_stretch
 
 SAME_SCALE = 0.02
@@ -145,9 +146,11 @@ class View:
         return View(scene, self.input_spec, self.bands, scale, is_found=is_found)
 
     def region_of(self, shape: BaseGeometry | None) -> BaseGeometry | None:
-        """Where to read: in `shape`, of the scene's pixels, or else wherever a file has pixels."""
+        """Where to read: in `shape`, of the scene's pixels, and only where a file has pixels."""
         raster = self.scene.georeference
-        return self.shape_from_scene(raster.frame if shape is None and raster.has_gaps else shape)
+        if raster.has_gaps:
+            shape = raster.frame if shape is None else areas_of(shape & raster.frame)
+        return self.shape_from_scene(shape)
 
     @property
     def metres_a_pixel(self) -> float | None:
