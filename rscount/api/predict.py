@@ -123,6 +123,7 @@ def predict(
                     if not spool.has_ground:
                         raise _no_ground(views, area)
                     table, counts = tally_scenes(mosaic, spool, loaded)
+                    checked = spool.recheck()
                     ground = mosaic.ground(spool, area) if outputs.need_ground else None
                 is_large = table.count > _MANY_POINTS or len(counts) > _MANY_FILES
                 if is_large and scheduler is None:
@@ -131,7 +132,11 @@ def predict(
                 return_freed_memory()  # Reading's buffers make room for the writers' libraries.
                 result = Prediction(counts, loaded, outputs.points, 0, table, left_out=left_out)
                 result = replace(
-                    result, sources=list(map(_anchored, sources)), gsd=gsd, views=views
+                    result,
+                    sources=list(map(_anchored, sources)),
+                    gsd=gsd,
+                    views=views,
+                    recheck=checked,
                 )
                 result = outputs.write(result, views, ground)
             except sqlite3.Error as error:
@@ -179,7 +184,7 @@ def _count_blocks(
         )
     total = sum(b.own.width * b.own.height for job in jobs for b in engine.blocks(job))
     with progress_bar(progress, "Counting", total, unit="px", unit_scale=True) as bar:
-        for index, result in run(jobs):
+        for index, result in run(engine.with_rechecks(jobs)):
             own = result.own
             centre = (own.left + own.right) / 2, (own.top + own.bottom) / 2
             spool.add(index, result, views[index].ground_area(result.ground_pixels, centre))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rscount import limits
+from rscount.counting.agreement import Recheck
 from rscount.counting.results import SceneCount
 from rscount.errors import SettingError
 from rscount.imagery.files import PathLike, gdal_settings
@@ -46,6 +47,24 @@ class Prediction(Result):
     """The rasters, folders and URLs that were given, so that this result can stand for them."""
     gsd: float | None = None
     views: Sequence[View] = ()
+    recheck: Recheck = field(default_factory=Recheck)
+
+    @property
+    def agreement(self) -> float | None:
+        """From 0 to 1: how well a sample's points agree with those of a turned copy."""
+        return self.recheck.agreement
+
+    @property
+    def warnings(self) -> list[str]:
+        """Why the count should not be trusted, with what to do; empty where nothing shows that."""
+        doubt = self.recheck.doubt
+        if doubt is None:
+            return []
+        return [
+            f"Do not trust this count: {doubt}, so the model does not know this imagery. Check the "
+            "pixel size and the bands. Then correct a few plots with `rscount check`, which learns "
+            "from them and gives the true total."
+        ]
 
     @property
     def count(self) -> int:
@@ -94,6 +113,8 @@ class Prediction(Result):
             "count": self.count,
             "classes": self.classes,
             "area_km2": self.area_km2,
+            "agreement": self.agreement and round(self.agreement, 3),
+            "warnings": self.warnings,
             "scenes": [asdict(scene) for scene in self.scenes],
             "left_out": [asdict(entry) for entry in self.left_out],
             "notes": list(self.notes),

@@ -108,6 +108,8 @@ def print_summary(result: "Prediction", files: dict[str, str], *, err: bool = Fa
         "Note": _COORDINATE_NOTES.get(scenes[0].coordinates),
     }
     print_facts(facts, err=err)
+    for warning in result.warnings:
+        click.echo(f"Warning: {warning}", err=err)
     if model.is_fallback:
         click.echo(
             "No model was named, so the bundled one was used. Pick another with --model "

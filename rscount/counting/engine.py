@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import groupby, tee
@@ -13,6 +13,7 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from rscount import limits
+from rscount.counting.agreement import NEARLY, Recheck, recheck, share_windows
 from rscount.counting.decoding import DETECTION, Detections, NamedMaps, decode
 from rscount.counting.tiler import DEFAULT_TILE_SIZE, Block, Tiler
 from rscount.errors import SettingError
@@ -32,6 +33,8 @@ class Job(NamedTuple):
     """The part to count, in the source's pixels; None for all."""
     done: Collection[int] = ()
     """Numbers of blocks to leave out."""
+    rechecks: Mapping[int, int] | None = None
+    """How many windows of a block are counted again, turned, by the block's number."""
 
 
 class BlockBatch(NamedTuple):
@@ -48,6 +51,7 @@ class BlockResult(NamedTuple):
     found: Detections
     ground: Mask | None
     """Which of the block's own pixels were surveyed; None for all."""
+    recheck: Recheck = Recheck()
 
     @property
     def ground_pixels(self) -> int:
@@ -86,6 +90,15 @@ class Engine:
         everything = tiler.blocks(source.extent, is_striped=source.is_striped, region=job.region)
         return (block for block in everything if block.number not in job.done)
 
+    def with_rechecks(self, jobs: Sequence[Job]) -> list[Job]:
+        """The jobs, with a sample of windows to count twice. Resuming does not change which."""
+        numbers = [[block.number for block in self.blocks(job._replace(done=()))] for job in jobs]
+        shares = share_windows([len(own) for own in numbers])
+        return [
+            job._replace(rechecks={own[position]: count for position, count in share.items()})
+            for job, own, share in zip(jobs, numbers, shares, strict=True)
+        ]
+
     def batches(self, jobs: Iterable[Job]) -> Iterator[BlockBatch]:
         return (BlockBatch(number, job, self.blocks(job)) for number, job in enumerate(jobs))
 
@@ -100,11 +113,16 @@ class Engine:
             for index, job, own in batches:
                 for block, pixels, source in self._read_blocks(job.source, own):
                     region = _region_in(job.region, block.window)
+                    windows = (job.rechecks or {}).get(block.number, 0)
                     if source is job.source:
-                        task = pool.submit(self._count_block, pixels, block, source.extent, region)
+                        task = pool.submit(
+                            self._count_block, pixels, block, source.extent, region, windows
+                        )
                     else:
                         extents = job.source.extent, source.extent
-                        task = pool.submit(self._count_resized, pixels, block, extents, region)
+                        task = pool.submit(
+                            self._count_resized, pixels, block, extents, region, windows
+                        )
                     running.append((index, task))
                     # With one thread, reading must not run beside counting.
                     while len(running) > 2 * self.threads - 2:
@@ -139,7 +157,12 @@ class Engine:
         return Block(block.number, own, window)
 
     def _count_resized(
-        self, pixels: Pixels, block: Block, extents: tuple[Rect, Rect], region: BaseGeometry | None
+        self,
+        pixels: Pixels,
+        block: Block,
+        extents: tuple[Rect, Rect],
+        region: BaseGeometry | None,
+        windows: int,
     ) -> BlockResult:
         """Count a block from pixels of the second extent, and answer in those of the first."""
         extent, resized = extents
@@ -147,18 +170,18 @@ class Engine:
         if region is not None:
             region = shapely.transform(region, lambda xy: xy * zoom)
         local = self._resized(block, extent, resized)
-        _, _, found, ground = self._count_block(pixels, local, resized, region)
+        _, _, found, ground, checked = self._count_block(pixels, local, resized, region, windows)
         found["xy"] /= zoom
         if ground is not None:
             rows = (np.arange(block.own.height) + 0.5) * local.own.height / block.own.height
             cols = (np.arange(block.own.width) + 0.5) * local.own.width / block.own.width
             ground = ground[rows.astype(int)][:, cols.astype(int)]
-        return BlockResult(block.number, block.own, found, ground)
+        return BlockResult(block.number, block.own, found, ground, checked)
 
     def _count_block(
-        self, pixels: Pixels, block: Block, extent: Rect, region: BaseGeometry | None
+        self, pixels: Pixels, block: Block, extent: Rect, region: BaseGeometry | None, windows: int
     ) -> BlockResult:
-        data, valid = pixels
+        valid = pixels.valid
         ground = None if valid is None else valid[block.own.within(block.window)]
         if region is not None:
             ground = both(ground, rasterise(region, block.own))
@@ -167,15 +190,27 @@ class Engine:
         if (ground is not None and not ground.any()) or _is_flat(pixels):
             return BlockResult(block.number, block.own, np.empty(0, DETECTION), ground)
 
-        maps = self._maps(data, block.window, extent)
-        found = decode(maps, block, extent, self.card, np.array(self.thresholds, np.float32))
-        if valid is not None:
-            last = np.subtract(valid.shape[::-1], 1)
-            cols, rows = (found["xy"] - block.window[:2]).clip(0, last).astype(int).T
-            found = found[valid[rows, cols]]
+        found, checked = self._find(pixels, block, extent), Recheck()
+        if windows:
+            checked = recheck(pixels, block, found, windows, self._find_nearly, self.thresholds)
         if region is not None:
             found = found[shapely.intersects_xy(region, found["xy"])]
-        return BlockResult(block.number, block.own, found, ground)
+        return BlockResult(block.number, block.own, found, ground, checked)
+
+    def _find(self, pixels: Pixels, block: Block, extent: Rect, share: float = 1) -> Detections:
+        """A block's points on ground, down to that share of the thresholds."""
+        maps = self._maps(pixels.data, block.window, extent)
+        thresholds = np.array(self.thresholds, np.float32) * np.float32(share)
+        found = decode(maps, block, extent, self.card, thresholds)
+        if pixels.valid is None:
+            return found
+        last = np.subtract(pixels.valid.shape[::-1], 1)
+        cols, rows = (found["xy"] - block.window[:2]).clip(0, last).astype(int).T
+        return np.asarray(found[pixels.valid[rows, cols]])
+
+    def _find_nearly(self, pixels: Pixels) -> Detections:
+        whole = Rect(0, 0, pixels.data.shape[2], pixels.data.shape[1])
+        return self._find(pixels, Block(0, whole, whole), whole, NEARLY)
 
     def _maps(self, data: Bytes, window: Rect, extent: Rect) -> NamedMaps:
         """The window's maps. Past the scene's edges the network sees black, as in training."""

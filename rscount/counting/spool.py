@@ -1,11 +1,13 @@
 """Finished blocks on disk, so that memory stays flat and a stopped run can go on."""
 
+import json
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from rscount.counting.agreement import Recheck
 from rscount.counting.decoding import DETECTION, Detections
 from rscount.counting.engine import BlockResult
 from rscount.errors import SettingError
@@ -19,7 +21,7 @@ PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS run (fingerprint TEXT);
 CREATE TABLE IF NOT EXISTS blocks (
     scene INTEGER, number INTEGER, x0 INTEGER, y0 INTEGER, x1 INTEGER, y1 INTEGER,
-    square_metres REAL, ground BLOB, found BLOB, PRIMARY KEY (scene, number)
+    square_metres REAL, ground BLOB, found BLOB, recheck TEXT, PRIMARY KEY (scene, number)
 );
 """
 
@@ -46,7 +48,13 @@ class Spool:
     def add(self, scene: int, result: BlockResult, square_metres: float | None) -> None:
         ground = GroundBlock.of(result.own, result.ground).packed
         row = (scene, result.number, *result.own, square_metres, ground, result.found.tobytes())
-        self._db.execute("INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        checked = json.dumps(result.recheck) if any(result.recheck) else None
+        self._db.execute(f"INSERT INTO blocks VALUES ({'?, ' * len(row)}?)", (*row, checked))
+
+    def recheck(self) -> Recheck:
+        """Of the whole run."""
+        rows = self._db.execute("SELECT recheck FROM blocks WHERE recheck IS NOT NULL")
+        return Recheck.total(Recheck(*json.loads(text)) for (text,) in rows)
 
     def done(self, scene: int) -> set[int]:
         return {number for (number,) in self._select("number", scene)}
