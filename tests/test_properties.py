@@ -173,7 +173,7 @@ def test_matching_is_one_to_one_inclusive_and_as_large_as_can_be():
 def test_average_precision_and_the_balanced_threshold():
     image_results = [image_result([(0, 0.9), (500, 0.8), (100, 0.6), (600, 0.2)], [0, 100, 200])]
     assert average_precision(image_results, 1) == pytest.approx((1 + 2 / 3) / 3)
-    assert balanced_thresholds(image_results, 1) == pytest.approx((0.4,), abs=0.01)
+    assert balanced_thresholds(image_results, 1) == pytest.approx((0.4025,))
 
 
 @given(st.lists(st.floats(-1e9, 1e9), min_size=1), st.integers(1, 8))

@@ -88,7 +88,7 @@ def test_killed_ten_times_and_resumed_predict_gives_an_unbroken_runs_points(mode
 
 def assert_stops_cleanly(process):
     process.send_signal(signal.SIGINT)
-    _, errors = process.communicate(timeout=10)
+    _, errors = process.communicate(timeout=2)
     assert process.returncode == 130
     assert "Traceback" not in errors
 
