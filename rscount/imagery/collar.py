@@ -1,4 +1,4 @@
-"""Black or white surrounds that the file does not declare as nodata.
+"""Surrounds of one colour that the file does not declare as nodata.
 
 A collar is a solid patch that reaches the scene's edge; a black lake or a white roof does not.
 A patch that runs out of a window is followed, so that the answer does not depend on the window.
@@ -16,7 +16,11 @@ from numpy.typing import NDArray
 
 from rscount.imagery.pixels import Bytes, Mask, Pixels, Rect, both
 
-BLACK, WHITE = 0, 255
+Shade = tuple[int, ...]
+"""A value for each band, or one for them all."""
+BLACK, WHITE = (0,), (255,)
+_GLANCE = 16
+"""Pixels between those that are compared to see whether a window has a flat patch."""
 _CELL = 4
 """Patches are made of cells of this side that hold one value, which noisy water does not."""
 _LEAST_CELLS = 16
@@ -38,9 +42,30 @@ _Part = tuple[Rect, int]
 """A section, and the number of a patch in it."""
 
 
-def has_shade(data: Bytes, shade: int) -> Mask:
-    """Which pixels are black, or white, give or take the rounding of a JPEG."""
-    return np.asarray(data.max(0) <= 1 if shade == BLACK else data.min(0) >= 254)
+def has_shade(data: Bytes, shade: Shade) -> Mask:
+    """Which pixels are of `shade`, give or take the rounding of a JPEG."""
+    return _difference(data, shade) <= 1
+
+
+def _difference(data: Bytes, shade: Shade) -> Bytes:
+    """How far each pixel is from `shade`, in the band where it is furthest."""
+    if shade == BLACK:
+        return np.asarray(data.max(0))
+    if shade == WHITE:
+        return np.asarray(255 - data.min(0))
+    colour = np.array(shade, np.uint8)[:, None, None]
+    return np.asarray((np.maximum(data, colour) - np.minimum(data, colour)).max(0))
+
+
+def has_flat_colour(data: Bytes) -> bool:
+    """A glance for a run of one colour, not black or white, which most imagery lacks."""
+    glance = data[:, ::_GLANCE, ::_GLANCE]
+    is_coloured = ~(has_shade(glance, BLACK) | has_shade(glance, WHITE))
+    for lines, coloured in ((glance, is_coloured), (glance.swapaxes(1, 2), is_coloured.T)):
+        repeats = (lines[:, 1:] == lines[:, :-1]).all(0) & coloured[1:]
+        if (repeats[:-2] & repeats[1:-1] & repeats[2:]).any():
+            return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -54,7 +79,7 @@ class Collar:
     """The collar of one shade in one view. Rectangles are in cells, but for `window`."""
 
     def __init__(
-        self, shade: int, read: Callable[[Rect], Pixels], extent: Rect, scale: float
+        self, shade: Shade, read: Callable[[Rect], Pixels], extent: Rect, scale: float
     ) -> None:
         """`read` gives any pixels of `extent`, and `scale` is their number to one of the file."""
         self._shade, self._read, self._extent = shade, read, extent
@@ -109,18 +134,18 @@ class Collar:
     def _solid_cells(self, pixels: Pixels, window: Rect) -> Mask:
         """The cells that hold one value of the shade, or no ground. A cut one may be solid."""
         data, valid = pixels
-        extreme = data.max(0) if self._shade == BLACK else data.min(0)
+        difference = _difference(data, self._shade)
         if valid is not None:
-            extreme[~valid] = self._shade
+            difference[~valid] = 0
         whole = _pixels_of(_cells_of(window))
         rows = window.top - whole.top, whole.bottom - window.bottom
         cols = window.left - whole.left, whole.right - window.right
-        extreme = np.pad(extreme, (rows, cols), "edge")
-        first = extreme[::_CELL, ::_CELL]
-        is_same = extreme.reshape(len(first), _CELL, -1) == first.repeat(_CELL, 1)[:, None]
+        difference = np.pad(difference, (rows, cols), "edge")
+        first = difference[::_CELL, ::_CELL]
+        is_same = difference.reshape(len(first), _CELL, -1) == first.repeat(_CELL, 1)[:, None]
         columns = is_same.all(1)
         solid = np.logical_and.reduce([columns[:, start::_CELL] for start in range(_CELL)])
-        return np.asarray(solid & has_shade(first[None], self._shade))
+        return np.asarray(solid & has_shade(first[None], BLACK))
 
     def _is_collar(self, labels: Labels, label: int, box: tuple[slice, ...], cells: Rect) -> bool:
         """Whether a patch of a window, which lies in `box` of its `labels`, is a collar."""

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import groupby, tee
 from typing import Any, Protocol
 
@@ -16,11 +16,11 @@ from shapely.geometry.base import BaseGeometry
 
 from rscount import limits
 from rscount.errors import SceneError
-from rscount.imagery.collar import BLACK, WHITE, Collar, has_shade
+from rscount.imagery.collar import BLACK, WHITE, Collar, Shade, has_flat_colour, has_shade
 from rscount.imagery.files import reading_threads
 from rscount.imagery.fill import has_ground, solid_patches
 from rscount.imagery.levels import Levels, Stretch
-from rscount.imagery.pixels import Floats, Mask, Pixels, Rect, both, resize
+from rscount.imagery.pixels import Bytes, Floats, Mask, Pixels, Rect, both, resize
 from rscount.imagery.scene import Scene
 from rscount.imagery.shapes import areas_of
 from rscount.imagery.tone import fit_stretch, needs_stretch
@@ -186,16 +186,31 @@ class View:
             return None
         return fit_stretch(self.scene, self.bands, spec.levels, is_levelled=spec.is_levelled)
 
+    def _corners(self) -> Iterator[Bytes]:
+        """The pixels around each corner, turned so that the corner comes first."""
+        for y, down in ((0, 1), (self.extent.height, -1)):
+            for x, across in ((0, 1), (self.extent.width, -1)):
+                around = Rect(x, y, x, y).grown(_AROUND_A_CORNER).clipped(self.extent)
+                yield self._read(around).data[:, ::down, ::across]
+
     @cached_property
     def _has_white_corner(self) -> bool:
-        for y in (0, self.extent.height):
-            for x in (0, self.extent.width):
-                corner = Rect(x, y, x, y)
-                around = corner.grown(_AROUND_A_CORNER).clipped(self.extent)
-                rows, cols = corner.grown(_CORNER).clipped(self.extent).within(around)
-                if has_shade(self._read(around).data[:, rows, cols], WHITE).all():
-                    return True
-        return False
+        return any(has_shade(data[:, :_CORNER, :_CORNER], WHITE).all() for data in self._corners())
+
+    @cached_property
+    def _corner_colours(self) -> list[Shade]:
+        """The other colours that run unchanged along both edges from a corner, unlike ground."""
+        colours = set()
+        for data in self._corners():
+            first = data[:, :1, :1]
+            is_solid = (data[:, :_CORNER] == first).all() and (data[:, :, :_CORNER] == first).all()
+            if is_solid and not (has_shade(first, BLACK) | has_shade(first, WHITE)).any():
+                colours.add(tuple(first.ravel().tolist()))
+        if not colours:
+            return []
+        # A scene of one colour all over is flat ground, with nothing for a collar to surround.
+        sample = self.scene.sample()
+        return [] if (sample == sample[:, :1]).all() else sorted(colours)
 
     def _read_stored(self, rect: Rect, level: int | None) -> Pixels:
         """The file's own pixels as bytes, black where there is no ground."""
@@ -214,7 +229,7 @@ class View:
         data = np.zeros(raw.shape, np.uint8) if stretch is None else stretch.apply(raw)
         for value, solid in solid_patches(raw, valid).items():
             if stretch is not None and stretch.is_white(value):
-                data[:, solid] = WHITE  # A clipped roof or a collar: its shape tells, as in bytes.
+                data[:, solid] = 255  # A clipped roof or a collar: its shape tells, as in bytes.
             else:
                 valid = both(valid, ~solid)
         if stretch is None and (valid is None or valid.any()):
@@ -227,8 +242,8 @@ class View:
     def read_windows(self, windows: Iterable[Rect]) -> Iterator[Pixels]:
         """The pixels of each window. The file is closed after the last."""
         scale = float(self.scale.min())
-        black = Collar(BLACK, self._read, self.extent, scale)
-        white = Collar(WHITE, self._read, self.extent, scale)
+        collar_of = cache(partial(Collar, read=self._read, extent=self.extent, scale=scale))
+        black, white = collar_of(BLACK), collar_of(WHITE)
         with self.scene:
             windows = self._read_ahead(windows)
             # A strip decodes across the whole file, so windows side by side are read as one.
@@ -240,6 +255,11 @@ class View:
                     # Roofs saturate to white too, so a white collar must show in a corner.
                     if white.shows_in(pixels) and self._has_white_corner:
                         pixels = white.mask(pixels, window)
+                    # The corners cost reads, so they wait for a window that looks flat.
+                    if not self._needs_stretch and has_flat_colour(pixels.data):
+                        for collar in map(collar_of, self._corner_colours):
+                            if collar.shows_in(pixels):
+                                pixels = collar.mask(pixels, window)
                     yield self._levelled(pixels)
 
     def _levelled(self, pixels: Pixels) -> Pixels:
