@@ -126,6 +126,13 @@ def test_mbtiles_are_read_at_a_zoom_that_they_have(count, zooms, scale):
     assert result.scenes[0].scale == pytest.approx((scale, scale), rel=0.02)
 
 
+@pytest.mark.parametrize(("partial", "whole"), [(18, 19), (19, 17), (18, 17)])
+@pytest.mark.parametrize("kept", [1, 3])
+def test_ground_that_a_zoom_of_mbtiles_lacks_is_counted_from_another(count, partial, whole, kept):
+    tiles = [*list(pyramid([partial]))[:kept], *pyramid([whole])]
+    assert_found(count(save_mbtiles("tiles.mbtiles", tiles)), within=2)
+
+
 @pytest.mark.parametrize("kept", [0.5, 0.0001])
 @pytest.mark.parametrize("form", ["png", "jpg", "webp"])
 def test_a_damaged_tile_of_mbtiles_is_an_error(model, kept, form):

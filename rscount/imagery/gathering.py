@@ -14,11 +14,11 @@ from rscount.imagery.files import (
     is_raster,
     list_files,
 )
+from rscount.imagery.mbtiles import scenes_of_mbtiles
 from rscount.imagery.scene import Scene
 from rscount.imagery.selection import LeftOut, describe_left_out, select_imagery
 from rscount.imagery.web_tiles import (
     Tile,
-    at_chosen_zoom,
     describe_unused,
     find_tile_sets,
     keep_part,
@@ -71,7 +71,7 @@ def gather_scenes(
                 place_tile(scene, tile)
             if source in parts:
                 keep_part(scene, parts[source])
-        opened.append(at_chosen_zoom(scene, model_gsd) if scene.driver == "MBTiles" else scene)
+        opened += scenes_of_mbtiles(scene, model_gsd) if scene.driver == "MBTiles" else [scene]
     if placed := sum(scene.web_tile is not None for scene in opened):
         log.info("Placed %s by number.", counted(placed, "web tile"))
     named = {first_names.get(_identity(name), name) for name in names if not os.path.isdir(name)}

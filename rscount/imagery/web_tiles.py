@@ -4,12 +4,10 @@ import logging
 import math
 import os
 import re
-import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
-from contextlib import closing, suppress
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -206,26 +204,6 @@ def choose_zoom(pixel_sizes: dict[int, float], model_gsd: float | None) -> int:
     return min(fine_enough, default=max(pixel_sizes))
 
 
-def at_chosen_zoom(mbtiles: Scene, model_gsd: float | None) -> Scene:
-    """An MBTiles file, which opens at its finest zoom, at the one that `choose_zoom` picks."""
-    size = mbtiles.georeference.pixel_size
-    if size is None or model_gsd is None or not os.path.isfile(mbtiles.source):
-        return mbtiles
-    address = Path(mbtiles.source).absolute().as_uri() + "?mode=ro"
-    try:
-        with closing(sqlite3.connect(address, uri=True)) as file:
-            zooms = [zoom for (zoom,) in file.execute("SELECT DISTINCT zoom_level FROM tiles")]
-            stated = file.execute("SELECT value FROM metadata WHERE name = 'maxzoom'").fetchone()
-    except sqlite3.Error as error:
-        raise SceneError(f"Cannot read {mbtiles.name}: {error}. Get a whole copy.") from error
-    opened_at = int(stated[0]) if stated else max(zooms, default=0)
-    sizes = {zoom: max(size) * 2.0 ** (opened_at - zoom) for zoom in zooms if zoom <= opened_at}
-    if not sizes:
-        return mbtiles
-    with Scene(mbtiles.source, zoom=choose_zoom(sizes, model_gsd)) as scene:
-        return scene
-
-
 def other_zooms(
     tile_set: TileSet, model_gsd: float | None, among: Collection[int] = ()
 ) -> tuple[set[str], list[LeftOut]]:
@@ -296,12 +274,20 @@ def parts_to_add(
 
 
 def _has_ground_beyond(source: str, covered: BaseGeometry) -> bool:
-    """At the edge of a whole pyramid, the rest of a coarser tile is blank."""
-    view = View.to_look_at(Scene(source))
-    [(_, valid)] = view.read_windows([view.extent])
-    near = _in_pixels(covered, view.scene).buffer(_BLUR)
-    beyond = ~rasterise(near, view.extent)
-    return bool(np.count_nonzero(beyond if valid is None else beyond & valid) >= _LEAST_GROUND)
+    scene = Scene(source)
+    whole = Rect(0, 0, scene.width, scene.height)
+    return has_ground_in(scene, [(whole, _in_pixels(covered, scene))])
+
+
+def has_ground_in(scene: Scene, tiles: Sequence[tuple[Rect, BaseGeometry]]) -> bool:
+    """Whether a tile shows ground beyond its covered part. At a pyramid's edge, that is blank."""
+    read = View.to_look_at(scene).read_windows(rect for rect, _ in tiles)
+    with scene:
+        for (rect, covered), (_, valid) in zip(tiles, read, strict=True):
+            beyond = ~rasterise(covered.buffer(_BLUR), rect)
+            if np.count_nonzero(beyond if valid is None else beyond & valid) >= _LEAST_GROUND:
+                return True
+    return False
 
 
 def keep_part(scene: Scene, part: BaseGeometry) -> None:
