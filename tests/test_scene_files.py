@@ -29,8 +29,9 @@ from drawn import (
     write,
 )
 from mosaics import save_vrt
-from range_server import serve
+from range_server import fail, serve, serve_folder
 
+import rscount
 from rscount.errors import redact
 from rscount.imagery.scene import Scene
 
@@ -119,6 +120,22 @@ def test_a_prj_beside_a_world_file_gives_the_crs(tmp_path, count, model, scene):
     assert_refused(run(*command, "-o", "s.shp", "--overwrite"), "s.prj")
     write(tmp_path / "s.prj", "PROJCS[")
     assert_refused(run(*command), "s.prj")
+
+
+def test_a_remote_scene_is_placed_by_its_sidecars_or_refused(tmp_path, count, model, scene):
+    save_with_world_file(tmp_path, scene)
+    save_picture(tmp_path / "plain.png", scene.pixels)
+    with serve_folder(tmp_path) as server:
+        result = count(f"{server.root}/s.png")
+        assert result.points.crs.to_epsg() == 32633
+        assert_same_points(map_points(result.points), on_map(scene.points), 0.75)
+        assert count(f"{server.root}/plain.png?sig=secret", gsd=0.5).count == len(scene.points)
+        with pytest.raises(rscount.RscountError, match=r"placed by .*s\.pgw") as refusal:
+            count(f"{server.root}/s.png?sig=secret")
+        assert "secret" not in str(refusal.value)
+        fail(server, 503, ending=".prj")
+        with pytest.raises(rscount.RscountError, match=r"s\.prj"):
+            count(f"{server.root}/s.png")
 
 
 def test_a_shapefiles_prj_that_does_not_fit_is_not_the_scenes(tmp_path, count, scene):

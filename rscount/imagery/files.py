@@ -125,7 +125,7 @@ def gdal_settings(threads: int = 1) -> Iterator[None]:
         "GDAL_HTTP_RETRY_DELAY": 1,
     }
     tuning = {name: value for name, value in settings.items() if name not in os.environ}
-    with rasterio.Env(**tuning, **_NO_SILENT_GAPS), staying_tuned():
+    with rasterio.Env(**tuning, **_NO_SILENT_GAPS), staying_tuned(), georeference_is_optional():
         if any(name in os.environ for name in DATA_VARIABLES):
             _mend_proj_data()
         yield

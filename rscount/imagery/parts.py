@@ -9,11 +9,12 @@ from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
+from rasterio._path import _parse_path
 from rasterio.crs import CRS
 from rasterio.errors import CRSError
 from rasterio.io import DatasetReader
 
-from rscount.errors import ConnectionLostError, SceneError, reason
+from rscount.errors import ConnectionLostError, SceneError, reason, redact
 from rscount.imagery.damage import check_length, check_raw_file
 from rscount.imagery.files import (
     display_name,
@@ -51,7 +52,7 @@ def list_parts(dataset: DatasetReader) -> list[str]:
     def add_sidecars(file: str) -> None:
         folder, name = os.path.split(file)
         stem, ending = os.path.splitext(name)
-        world_endings = (_WORLD_ENDINGS.get(ending.lower(), ".wld"), ending + "w", ".wld")
+        world_endings = _world_endings(ending)
         wanted = [name + added for added in _ADDED_ENDINGS]
         wanted += [stem + world for world in world_endings]
         present = names_in(folder)
@@ -83,6 +84,10 @@ def list_parts(dataset: DatasetReader) -> list[str]:
 
     add(dataset)
     return list(parts)
+
+
+def _world_endings(ending: str) -> tuple[str, ...]:
+    return _WORLD_ENDINGS.get(ending.lower(), ".wld"), ending + "w", ".wld"
 
 
 def _names_in(folder: str) -> dict[str, str]:
@@ -163,22 +168,64 @@ def find_mask_file(address: str) -> str | None:
 
 def read_prj(dataset: DatasetReader, file: str) -> tuple[str, CRS] | None:
     """The `.prj` beside `file` and its CRS, where `dataset` has map coordinates but no CRS."""
-    if dataset.crs or dataset.transform.is_identity or not os.path.isfile(file):
+    if dataset.crs or dataset.transform.is_identity:
         return None
-    candidates = (Path(file).with_suffix(ending) for ending in (".prj", ".PRJ"))
-    prj = next((path for path in candidates if path.is_file()), None)
+    stem = os.path.splitext(_URL_PATH.split(file, 1)[1] if is_remote(file) else file)[0]
+    names = [stem + ".prj", stem + ".PRJ"]
+    local = next(filter(os.path.isfile, names), None)
+    prj = _first_beside(file, names) if is_remote(file) else local
     if prj is None:
         return None
     try:
-        text = prj.read_text("utf-8-sig", errors="replace").strip()
-        crs = CRS.from_wkt(text) if "[" in text else CRS.from_string(text)
+        crs = _crs_in(prj)
     except (CRSError, OSError) as error:
         raise SceneError(
-            f"Cannot read the CRS in {display_name(str(prj))}: {reason(error)}. Remove that file, "
-            "or assign the CRS (in QGIS: Raster > Projections > Assign Projection)."
+            f"Cannot read the CRS in {display_name(prj)}: {redact(reason(error))}. Remove that "
+            "file, or assign the CRS (in QGIS: Raster > Projections > Assign Projection)."
         ) from None
     is_in_degrees = abs(dataset.transform.f) <= 90
-    if prj.with_suffix(".shp").exists() and crs.is_geographic != is_in_degrees:
+    if os.path.exists(stem + ".shp") and crs.is_geographic != is_in_degrees:
         return None  # It belongs to the Shapefile alone.
     code = crs.to_epsg()  # Esri's wording has no code, which outputs should carry.
-    return str(prj), CRS.from_epsg(code) if code else crs
+    return prj, CRS.from_epsg(code) if code else crs
+
+
+def _crs_in(prj: str) -> CRS:
+    if is_remote(prj):  # GDAL fetches it, with the credentials that it has for the raster.
+        return CRS.from_user_input(_parse_path(prj).as_vsi())
+    text = Path(prj).read_text("utf-8-sig", errors="replace").strip()
+    return CRS.from_wkt(text) if "[" in text else CRS.from_string(text)
+
+
+def refuse_unread_sidecars(dataset: DatasetReader, url: str) -> None:
+    """GDAL looks for no sidecar beside a URL with a query, and the scene would lose its place."""
+    path, query = _URL_PATH.split(url, 1)[1:]
+    if not query or dataset.crs or dataset.gcps[0] or not dataset.transform.is_identity:
+        return
+    stem, ending = os.path.splitext(path)
+    names = [path + ".aux.xml", *(stem + world for world in _world_endings(ending))]
+    if sidecar := _first_beside(url, names):
+        raise SceneError(
+            f"{display_name(url)} is placed by {display_name(sidecar)}, which GDAL does not read "
+            "beside an address with a query. Download both, or serve the scene as a GeoTIFF."
+        )
+
+
+def _first_beside(url: str, paths: list[str]) -> str | None:
+    """The address, with the query of `url`, of the first of those paths that the server has."""
+    query = _URL_PATH.split(url, 1)[2]
+    found = next((path + query for path in paths if _is_served(path + query)), None)
+    # Some sites answer every address with a page.
+    return None if found is None or _is_served(paths[0] + ".none" + query) else found
+
+
+def _is_served(url: str) -> bool:
+    """Whether a file that is no raster is there. Raises if that cannot be known."""
+    try:
+        open_raster(url, alone=True, driver="GTiff").close()
+    except ConnectionLostError as error:
+        why = str(error).lower()
+        if not any(words in why for words in _NO_SUCH_FILE):
+            raise
+        return "recognized" in why
+    return True

@@ -37,7 +37,13 @@ from rscount.imagery.overviews import (
     refuse_stale_sources,
     shows_the_same,
 )
-from rscount.imagery.parts import find_mask_file, is_lone_geotiff, list_parts, read_prj
+from rscount.imagery.parts import (
+    find_mask_file,
+    is_lone_geotiff,
+    list_parts,
+    read_prj,
+    refuse_unread_sidecars,
+)
 from rscount.imagery.pixels import Mask, RawPixels, Rect
 from rscount.imagery.read_ahead import Layout, ReadAhead
 from rscount.imagery.sample import sample_pixels
@@ -98,6 +104,8 @@ class Scene:
             self._reopening = {"driver": "GTiff", "GEOREF_SOURCES": "PAM"}
         with self._reading():
             _refuse_unusable(dataset, self.name)
+            if is_remote(source):
+                refuse_unread_sidecars(dataset, source)
             if dataset.driver == "VRT":
                 refuse_stale_sources(dataset, self.files)
             self.driver: str = dataset.driver
