@@ -52,20 +52,25 @@ for row, col in np.argwhere(best > np.take(card["thresholds"], classes)):
         peaks.append((row, col))
 
 
-def covers(surer: tuple[int, int], other: tuple[int, int]) -> bool:
-    """Whether the other peak lies in the ellipse of the surer one's object."""
+def claim(surer: tuple[int, int], other: tuple[int, int]) -> float:
+    """The chance that the other peak is only a second one on the surer one's object."""
+    if best[surer] <= best[other] or classes[surer] != classes[other]:
+        return 0
     log_size, u, v = sizes[0][:, *surer] if sizes else (-np.inf, 0, 0)
     stretch, angle = np.exp(np.hypot(u, v)), np.arctan2(v, u) / 2
     extents = card["unit_size"] * np.exp(log_size) * np.array([stretch, 1 / stretch])
     axes = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
     gap = axes @ (places[:, *other] - places[:, *surer])
-    is_rival = best[surer] > best[other] and classes[surer] == classes[other]
-    return is_rival and np.hypot(*gap / np.maximum(extents / 2, card["same_object"])) < 1
+    distance = np.hypot(*gap / np.maximum(card["claim"] * extents, 0.9 * card["same_object"]))
+    return np.exp(-(distance**2) / 2) if distance < 2.5 else 0
 
 
 writer = csv.writer(sys.stdout)
 writer.writerow(("class", "score", "col", "row"))
 for peak in peaks:
-    if card["decoder"] != "spaced-peaks" or not any(covers(other, peak) for other in peaks):
+    score = best[peak]
+    if card["decoder"] == "spaced-peaks":
+        score *= 1 - max(claim(other, peak) for other in peaks)
+    if score > card["thresholds"][classes[peak]]:
         x, y = places[:, *peak].clip(0, (width, height))
-        writer.writerow((card["classes"][classes[peak]], best[peak], x, y))
+        writer.writerow((card["classes"][classes[peak]], score, x, y))

@@ -31,7 +31,7 @@ from rscount.training.data.batches import Crops
 from rscount.training.loop import Loop
 from rscount.training.optimiser import orthogonalised
 from rscount.training.recipe import make_recipe
-from rscount.training.start import inherit
+from rscount.training.start import Start
 
 
 @pytest.mark.parametrize(
@@ -109,8 +109,8 @@ def test_new_bands_and_classes_leave_the_inherited_function_alone(discs, model, 
         if preset == "fast"
         else rscount.train(discs, preset=preset, **brief).model
     )
-    network = OnKLNet(make_recipe(preset=preset).architecture, 4, 2)
-    inherit(network, source, ("red", "green", "blue", "nir"), ("Red", "blue"))
+    network = OnKLNet(source.card.architecture, 4, 2)
+    Start(source, ("red", "green", "blue", "nir"), ("Red", "blue"), []).lend_to(network)
     pixels = torch.rand(1, 4, 32, 32) * 255
     scores, offsets = network.eval().inference_net()(pixels).values()
     expected_scores, expected_offsets = load_network(source).inference_net()(pixels[:, :3]).values()
@@ -152,6 +152,26 @@ def test_the_scale_of_a_picture_with_no_georeference_is_found(tmp_path, model, s
     assert "found from the imagery" in run("predict", picture, "--model", model).stdout
     [given] = rscount.predict(picture, model=model, scale=0.5).scenes
     assert (given.scale, given.scale_is_found) == ((0.5, 0.5), False)
+
+
+def test_a_scale_that_is_not_clear_is_asked_for(tmp_path, model):
+    points = scatter(170, 170, seed=3)[:2]
+    picture = save_picture(tmp_path / "chip.png", draw(170, 170, points, 3))
+    assert_refused(run("predict", picture, "--model", model), "not clear", "--gsd")
+    assert rscount.predict(picture, model=model, gsd=0.5).count == 2
+
+
+def test_photos_of_one_shape_from_two_heights_each_get_their_scale(tmp_path, model):
+    counts = []
+    for number, side in enumerate((550, 550, 1100)):
+        points = scatter(side, side, seed=number)
+        image = Image.fromarray(draw(side, side, points, number).transpose(1, 2, 0))
+        pixels = np.asarray(image.resize((1100, 1100))).transpose(2, 0, 1)
+        save_picture(tmp_path / "photos" / f"{number}.png", pixels, compress_level=1)
+        counts.append(len(points))
+    scenes = rscount.predict("photos", model=model).scenes
+    assert [scene.scale[0] for scene in scenes] == pytest.approx([0.5, 0.5, 1], rel=0.2)
+    assert [scene.count for scene in scenes] == pytest.approx(counts, rel=0.05)
 
 
 @pytest.mark.parametrize("name", bundled_models())

@@ -30,11 +30,17 @@ from test_stopping import interrupt_after
 import rscount
 from rscount.datasets.loading import DataOptions, load_dataset
 from rscount.imagery.gathering import open_scenes
+from rscount.imagery.pixels import Rect
 from rscount.imagery.view import InputSpec
-from rscount.network.weights import load_teacher_head
+from rscount.model.file import starting_model
+from rscount.network.targets import POINT
+from rscount.network.weights import load_network, load_teacher_head
+from rscount.training.data.batches import Crops
+from rscount.training.data.cache import CachedRegion
 from rscount.training.data.few_labels import folds_of
 from rscount.training.data.unlabelled import unlabelled_windows
 from rscount.training.loop import Loop
+from rscount.training.recipe import make_recipe
 from rscount.training.teaching.lessons import Teaching
 
 RGB = InputSpec(("red", "green", "blue"), 0.5)
@@ -153,6 +159,33 @@ def test_options_of_another_teacher_are_refused(clicks, options, word):
 def test_a_file_that_is_not_dinov2_is_named(clicks):
     with pytest.raises(rscount.RscountError, match="png is not DINOv2"):
         rscount.train("data", pretrained_file="data/0.png", steps=2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_crops_tokens_are_those_of_its_own_ground(tmp_path, seed):
+    """Each token and each pixel holds its own place, so the two must agree in every crop."""
+    rows, cols = np.indices((200, 240))
+    np.stack([cols + 1, rows + 1, rows * 0 + 9], -1).astype(np.uint8).tofile("ground.raw")
+    rows, cols = np.indices((25, 30))
+    tokens = np.stack([cols * 4 + 2, rows * 4 + 2], -1).astype(np.int8)
+    points, whole = np.empty(0, POINT), Rect(0, 0, 240, 200)
+    cached = CachedRegion(tmp_path / "ground.raw", whole, 3, None, points, np.ones(2), tokens)
+    plain = {"distortion": 0, "jpeg_share": 0, "blank_share": 0, "agreement_weight": 0}
+    recipe = make_recipe(seed=seed, zoom=(0.7, 1.4), unlabelled_share=0.9, **plain)
+    batch = Crops([cached], recipe, taught=[cached]).batch(0)
+    places = torch.nn.functional.avg_pool2d(batch.pixels[:, :2], 8) - 0.5
+    is_inner = -torch.nn.functional.max_pool2d(-batch.pixels[:, 2:], 8) >= 9
+    errors = (2 * batch.tokens - places).abs().amax(1)[batch.tokens.any(1) & is_inner[:, 0]]
+    assert len(errors) > 1000
+    assert errors.quantile(0.97) < 1.5
+
+
+def test_a_shared_teacher_that_was_not_stored_begins_as_its_student():
+    network = load_network(starting_model())
+    pixels = torch.rand(1, 3, 64, 64) * 255
+    teacher, student = (network.inference_net(name)(pixels) for name in ("teacher", "student"))
+    assert torch.allclose(teacher["scores"], student["scores"], atol=1e-5)
+    assert student["scores"].std() > 0
 
 
 def test_folds_are_even_and_each_has_objects():

@@ -52,6 +52,7 @@ def export(
         "margin": card.margin,
         "rim": card.rim,
         "cell": GRID,
+        "claim": card.claim,
         "same_object": card.same_object if card.decoder != "proposals" else 0,
         "decoder": card.decoder,
         "unit_size": UNIT_SIZE,

@@ -14,7 +14,7 @@ from rscount.errors import SettingError
 from rscount.imagery.files import PathLike, gdal_settings
 from rscount.imagery.selection import LeftOut
 from rscount.imagery.view import View
-from rscount.model.file import Model
+from rscount.model.file import Model, bundled_models
 from rscount.support.machine import available_cores
 from rscount.support.result import Result
 from rscount.vector.point_table import PointTable
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
     from rscount.survey.zones import ZoneCounts
 
+_FINE_METRES = 0.295
+"""Finer than 30 cm, allowing for the rounding of a resized scene."""
 _PICTURE_SIDE = 1600
 """Pixels: about as wide as a laptop's screen."""
 
@@ -65,6 +67,19 @@ class Prediction(Result):
             "pixel size and the bands. Then correct a few plots with `rscount check`, which learns "
             "from them and gives the true total."
         ]
+
+    @property
+    def advice(self) -> str | None:
+        """Names a bundled model that suits this imagery better, if one does."""
+        bundled, card = bundled_models(), self.model.card
+        if self.model.path not in (bundled.get("trees"), bundled.get("trees-nir")) or not card.gsd:
+            return None
+        if all(card.gsd * max(scene.scale) >= _FINE_METRES for scene in self.scenes):
+            return None
+        return (
+            f"{self.model.name} knows town trees in {card.gsd:g} m imagery. For imagery as fine as "
+            "this, --model crowns is better, in forest and plantations too."
+        )
 
     @property
     def count(self) -> int:
@@ -115,6 +130,7 @@ class Prediction(Result):
             "area_km2": self.area_km2,
             "agreement": self.agreement and round(self.agreement, 3),
             "warnings": self.warnings,
+            "advice": self.advice,
             "scenes": [asdict(scene) for scene in self.scenes],
             "left_out": [asdict(entry) for entry in self.left_out],
             "notes": list(self.notes),

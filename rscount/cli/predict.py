@@ -105,6 +105,7 @@ def print_summary(result: "Prediction", files: dict[str, str], *, err: bool = Fa
         "Left out": describe_left_out(result.left_out) or None,
         "Points": result.output,
         **files,
+        "Advice": result.advice,
         "Note": _COORDINATE_NOTES.get(scenes[0].coordinates),
     }
     print_facts(facts, err=err)

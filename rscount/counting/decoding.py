@@ -42,6 +42,10 @@ _INSET = 0.01
 """Keeps a point on the scene's far edge inside its last pixel."""
 _COVERED = 0.5
 """Of an object's length and width: a point this near its middle is on it."""
+_LEAST_CLAIM = 0.9
+"""The spread of a claim with no size behind it, as a share of the card's `same_object`."""
+_CLAIM_ENDS = 2.5
+"""Spreads away, where a claim has fallen under 5%."""
 _SIZES = (1.0, 512.0)
 """Pixels. The network's guess is kept within what it can see."""
 _NEIGHBOURS = ((-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, -1), (-1, 1), (1, 1))
@@ -73,11 +77,10 @@ def decode(
     found["seam_role"][_inside(corners, block.own)] = AT_SEAM
     found["seam_role"][_inside(corners, block.own, -seam)] = INNER
 
-    kept = _inside(corners, block.own, seam) & _inside(corners, extent)
-    kept &= found["score"] > thresholds[found["class"]]
     if card.decoder == "spaced-peaks":
-        kept &= ~_are_covered(found, card.same_object)
-    return found[kept]
+        found["score"] *= 1 - _claimed(found, card)
+    kept = _inside(corners, block.own, seam) & _inside(corners, extent)
+    return np.asarray(found[kept & (found["score"] > thresholds[found["class"]])])
 
 
 def _set_sizes(found: Detections, sizes: Map) -> None:
@@ -87,26 +90,27 @@ def _set_sizes(found: Detections, sizes: Map) -> None:
     found["reach"] = np.maximum(found["reach"], _COVERED * found["size"])
 
 
-def _are_covered(found: Detections, same_object: float) -> NDArray[np.bool_]:
-    """Which points lie on the object of a surer one of their class.
+def _claimed(found: Detections, card: Card) -> Map:
+    """For each point, the chance that it is only a second one on a surer point's object.
 
     That one need not be kept itself, so the answer depends on no chain of far-off points.
     """
     size, elongation = np.nan_to_num(found["size"]), found["elongation"].astype(np.float32)
 
-    def radius(extent: Map) -> Map:
-        return np.asarray(np.maximum(_COVERED * extent, same_object))
+    def spread(extent: Map) -> Map:
+        return np.asarray(np.maximum(card.claim * extent, _LEAST_CLAIM * card.same_object))
 
     points = np.asarray(shapely.points(found["xy"]))
-    longest = radius(size * np.exp(np.hypot(*elongation.T)))
-    surer, other = shapely.STRtree(points).query(points, "dwithin", longest)
+    longest = spread(size * np.exp(np.hypot(*elongation.T)))
+    surer, other = shapely.STRtree(points).query(points, "dwithin", _CLAIM_ENDS * longest)
     rank = np.argsort(np.argsort(-found["score"], kind="stable"))
     are_rivals = (rank[surer] < rank[other]) & (found["class"][surer] == found["class"][other])
     surer, other = surer[are_rivals], other[are_rivals]
     dx, dy = (found["xy"][other] - found["xy"][surer]).T
-    is_covered = np.zeros(len(found), bool)
-    is_covered[other[squared_distances(dx, dy, size[surer], elongation[surer], radius) < 1]] = True
-    return is_covered
+    distances = squared_distances(dx, dy, size[surer], elongation[surer], spread)
+    claimed = np.zeros(len(found), np.float32)
+    np.maximum.at(claimed, other, np.exp(-distances / 2) * (distances < _CLAIM_ENDS**2))
+    return claimed
 
 
 def _peaks(best: Map, offsets: Map, cells: Cells, same_object: float) -> Cells:

@@ -5,12 +5,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rscount import limits
 from rscount.counting.engine import input_spec_of
+from rscount.errors import SceneError
 from rscount.imagery.pixels import Bytes, Rect, resize
 from rscount.imagery.scene import Scene
 from rscount.imagery.tone import share_tone
@@ -31,8 +32,20 @@ _FADED, _NEARLY_BEST = 0.55, 0.8
 """Shares of the best confidence."""
 _SAME = 0.08
 """Octaves from the usual scale that are not worth resampling for."""
-_VAGUE = 0.25
-"""With a larger error than this, in octaves, the usual scale is preferred within it."""
+_SURE = 0.17
+"""Octaves of error. Within this, nine counts in ten were within 15% on validation ground."""
+_WINDOW_ERROR, _SHARED_ERROR = 0.3, 0.07
+"""Of the estimator's answer: for each window by itself, and for all those of a new place."""
+_PHOTO_SIDE = 1000
+"""A larger picture may be a photo, taken from another height than the others of its shape."""
+_WINDOWS_OF_A_PHOTO = 48
+_OTHER_SCALE = 0.15
+"""An answer that is surely further than this from zero shows that it was."""
+
+
+class _Scale(NamedTuple):
+    factor: float
+    is_sure: bool
 
 
 class _Reading(NamedTuple):
@@ -61,12 +74,49 @@ def view_scenes(
     for indices in alike.values():
         sample = [scenes[index] for index in indices[:: math.ceil(len(indices) / _SCENES)]]
         found = _find_scale(sample, model, bands)
-        for index in indices if found else ():
-            views[index] = View(scenes[index], input_spec, bands, found, is_found=True)
+        if found is None:
+            continue
+        for index in indices:
+            scene, own = scenes[index], found
+            is_photo = len(indices) > 1 and max(scene.width, scene.height) > _PHOTO_SIDE
+            if is_photo and (not found.is_sure or _differs(scene, model, bands, found.factor)):
+                alone = _find_scale([scene], model, bands)
+                own = alone if alone and alone.is_sure else found
+            if not own.is_sure:
+                raise _unsure(scene, model)
+            views[index] = View(scene, input_spec, bands, own.factor, is_found=True)
     return views
 
 
-def _find_scale(scenes: Sequence[Scene], model: Model, bands: Sequence[int] | None) -> float | None:
+def _unsure(scene: Scene, model: Model) -> SceneError:
+    if model.card.gsd is None:
+        return SceneError(
+            f"{model.name} has no pixel size, and the scale of {scene.name} is not clear from the "
+            f"imagery. Pass --scale: {model.card.scale:.3g} suits imagery like that of its labels."
+        )
+    return SceneError(
+        f"{scene.name} has no pixel size, and its scale is not clear from the imagery. Pass --gsd "
+        "with the metres that a pixel covers: a known length, divided by its pixels."
+    )
+
+
+def _differs(scene: Scene, model: Model, bands: Sequence[int] | None, scale: float) -> bool:
+    """Whether one reading of a scene rules out that scale."""
+    view = View(scene, input_spec_of(model.card), bands, scale * JUDGED_AT)
+    side = model.card.ruler_window
+    blocks = list(_blocks(view, 4 * side, _WINDOWS_OF_A_PHOTO / 16))
+    windows = [
+        w for block in blocks for w in _windows(block, 1, side, _WINDOWS_OF_A_PHOTO / len(blocks))
+    ]
+    if not windows:
+        return False
+    reading = _read(model, windows, 0)
+    return abs(reading.zoom) - reading.error > _OTHER_SCALE
+
+
+def _find_scale(
+    scenes: Sequence[Scene], model: Model, bands: Sequence[int] | None
+) -> _Scale | None:
     """None where the scenes are too small or show no objects."""
     readings: list[_Reading] = []
     for reading in _readings(scenes, model, bands):
@@ -80,9 +130,9 @@ def _find_scale(scenes: Sequence[Scene], model: Model, bands: Sequence[int] | No
         return None
     octave, error = _best_octave(readings)
     usual = model.card.scale
-    if abs(octave - math.log2(usual)) <= (error if error > _VAGUE else _SAME):
-        return usual
-    return float(f"{min(2**octave, limits.ENLARGEMENT):.3g}")
+    is_usual = abs(octave - math.log2(usual)) <= _SAME
+    factor = usual if is_usual else float(f"{min(2**octave, limits.ENLARGEMENT):.3g}")
+    return _Scale(factor, error <= _SURE)
 
 
 def _best_octave(readings: Sequence[_Reading]) -> tuple[float, float]:
@@ -96,11 +146,11 @@ def _best_octave(readings: Sequence[_Reading]) -> tuple[float, float]:
             slope = (above.zoom - below.zoom) / (above.octave - below.octave)
             octave = below.octave - below.zoom / slope - math.log2(JUDGED_AT)
             if low - _STEP <= octave <= high + _STEP:
-                crossings.append(
-                    (np.clip(octave, low, high), max(below.error, above.error) / slope)
-                )
+                within = float(np.clip(octave, low, high))
+                error = max(below.error, above.error) / slope
+                crossings.append((within, max(error, abs(within - octave))))
     if not crossings:
-        return float(octaves[confidences.argmax()]), (high - low) / 2
+        return float(octaves[confidences.argmax()]), math.inf
     return max(crossings, key=lambda crossing: np.interp(crossing[0], octaves, confidences))
 
 
@@ -108,11 +158,7 @@ def _readings(
     scenes: Sequence[Scene], model: Model, bands: Sequence[int] | None
 ) -> Iterator[_Reading]:
     """From the largest scale down."""
-    from rscount.counting.runtimes.openvino_cpu import (
-        cpu_runtime,  # A cluster's client may do without it.
-    )
-
-    run, window = cpu_runtime(model, 1, "float").outputs, model.card.ruler_window
+    window = model.card.ruler_window
     for tier, first, count in _TIERS:
         if min(min(scene.width, scene.height) for scene in scenes) * tier < window:
             return
@@ -122,7 +168,7 @@ def _readings(
             how = 2**octave, window, _WINDOWS / len(blocks)
             windows = [each for block in blocks for each in _windows(block, *how)]
             if windows:
-                yield _read(list(map(run, windows)), float(octave + math.log2(tier)))
+                yield _read(model, windows, float(octave + math.log2(tier)))
 
 
 def _blocks(view: View, side: int, count: float) -> Iterator[Bytes]:
@@ -150,13 +196,16 @@ def _windows(block: Bytes, scale: float, window: int, most: float) -> Iterator[B
             yield np.rot90(pixels, turn, (1, 2))
 
 
-def _read(outputs: Sequence[Any], octave: float) -> _Reading:
+def _read(model: Model, windows: Sequence[Bytes], octave: float) -> _Reading:
+    # A cluster's client may do without OpenVINO.
+    from rscount.counting.runtimes.openvino_cpu import cpu_runtime
+
+    outputs = list(map(cpu_runtime(model, 1, "float").outputs, windows))
     scores = np.stack([output["scores"] for output in outputs])
     zooms = np.array([output["zoom"].item() for output in outputs])
     weights = scores.mean((1, 2, 3, 4)) + 1e-9
     zoom = np.average(zooms, weights=weights)
     shares = weights / weights.sum()
-    # One window's reading is about a third of an octave off.
-    error = 0.3 * np.sqrt(np.square(shares).sum())
+    error = math.hypot(_WINDOW_ERROR * np.sqrt(np.square(shares).sum()), _SHARED_ERROR)
     confidence = (scores**3).sum() / (np.square(scores).sum() + 1e-9)
     return _Reading(octave, float(zoom), float(error), float(confidence))

@@ -6,7 +6,7 @@ out every layer, so a model file still builds after the presets change.
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 GRID = 4
@@ -17,7 +17,7 @@ UNIT_SIZE = 16.0
 
 Heads = Literal["peaks", "proposals"]
 
-_LAYER = re.compile(r"(conv|point|stem|basic|bottleneck)([1-9]\d{0,3})(/2)?|(pool|widepool)")
+_LAYER = re.compile(r"(conv|point|stem|basic|bottleneck)([1-9]\d{0,3})(?:/([24]))?|(pool|widepool)")
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class LayerSpec:
         match = _LAYER.fullmatch(word)
         if match is None:
             raise ValueError(f"unknown layer {word!r}")
-        kind, channels, halves, pool = match.groups()
-        return cls(pool, 0, 2) if pool else cls(kind, int(channels), 2 if halves else 1)
+        kind, channels, stride, pool = match.groups()
+        return cls(pool, 0, 2) if pool else cls(kind, int(channels), int(stride or 1))
 
 
 def stride_of(words: tuple[str, ...]) -> int:
@@ -52,6 +52,11 @@ class Branch:
     """Layers on the way back from the deepest group, at each group but the first, shallowest
     first. Only peak heads have such a path."""
 
+    def deepened(self) -> "Branch":
+        """With one more block in each group: a shared teacher that can begin as this student."""
+        groups = [(*words, f"basic{LayerSpec.parse(words[-1]).channels}") for words in self.groups]
+        return replace(self, groups=tuple(groups))
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -69,6 +74,11 @@ class Architecture:
     @property
     def maps(self) -> tuple[str, ...]:
         return ("scores", "offsets", "sizes") if self.has_sizes else ("scores", "offsets")
+
+    @property
+    def teacher_extends_student(self) -> bool:
+        """If so, a model file may leave out a shared teacher that was not trained."""
+        return self.teacher == self.student.deepened()
 
     @property
     def stride(self) -> int:

@@ -39,9 +39,11 @@ class Card:
     """The graph's outputs that the decoder reads."""
     decoder: Literal["peaks", "spaced-peaks", "proposals"] = "peaks"
     """`proposals` keeps every cell, and `peaks` those that no better neighbour explains.
-    `spaced-peaks` also drops a peak that lies on a surer one's object."""
+    `spaced-peaks` also lowers the score of a peak that lies on a surer one's object."""
     same_object: float = SAME_OBJECT
     """Pixels within which a decoder of peaks takes two points for one object."""
+    claim: float = 0.36
+    """The spread of a `spaced-peaks` point's claim on its neighbours, as a share of its extent."""
     merge_distance: float = MERGE_DISTANCE
     """Pixels within which the points of two passes are one object."""
     is_levelled: bool = False
@@ -64,6 +66,7 @@ class Card:
             "ruler_window": self.ruler_window in range(0, 257, self.architecture.stride),
             "maps": self.maps == self.architecture.maps,
             "same_object": 0 <= self.same_object <= 64,
+            "claim": 0 <= self.claim <= 1,
             "merge_distance": 0 < self.merge_distance <= 64,
         }
         for name, holds in sound.items():

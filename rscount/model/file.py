@@ -119,7 +119,7 @@ def bundled_models() -> dict[str, Path]:
     return {path.stem: path for path in paths if path.stem != _START}
 
 
-def starting_model(name: str) -> Model:
+def starting_model(name: str = _START) -> Model:
     """The bundled weights that a backbone starts from, whatever files the working folder holds."""
     return load_model(_shipped_folder() / (name + ENDING))
 

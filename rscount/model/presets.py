@@ -115,19 +115,29 @@ def _resnet(kind: str, widths: tuple[int, int, int], repository: str) -> Backbon
     return Backbone(("stem64/2", "widepool"), teacher, None, margin=128, repository=repository)
 
 
+_FAST_STUDENT = Branch(
+    _groups("conv32", "conv64/2 basic64", "conv96/2 basic96", "conv96/2 basic96"),
+    neck=64,
+    head=(32,),
+    top_down=(("conv32",), (), ()),
+)
+_TINY_STUDENT = Branch(_groups("conv32", "conv64/2 conv64", "pool conv96 conv96"), 32, (16,))
 _FAST = Preset(
     heads="peaks",
     backbones={
         "fast": Backbone(
             shared=("conv32/2", "pool"),
-            teacher=Branch(
-                _groups("conv48 conv48", "pool conv96 conv96", "pool conv160 conv160"), 48, (48,)
-            ),
-            student=Branch(
-                _groups("conv32", "pool conv48 conv48", "pool conv64 conv64"), 32, (16,)
-            ),
-            margin=48,
+            teacher=_FAST_STUDENT.deepened(),
+            student=_FAST_STUDENT,
+            margin=64,
             start="start",
+        ),
+        "tiny": Backbone(
+            # One step to a quarter of the size: moving large maps about costs more than sums do.
+            shared=("stem32/4",),
+            teacher=_TINY_STUDENT.deepened(),
+            student=_TINY_STUDENT,
+            margin=48,
         ),
     },
     defaults={

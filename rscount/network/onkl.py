@@ -9,7 +9,10 @@ from torch.nn import functional
 from rscount.model.architecture import Architecture, Branch, stride_of
 from rscount.network.heads import Maps, PeakHead, ProposalHead
 from rscount.network.layers import ConvUnit, build_layers
+from rscount.network.tokens import TokenAdapter
 
+OF_THE_SHARED_TEACHER = ("teacher.", "adapters.")
+"""How the names of its weights begin."""
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_SPREAD = (58.395, 57.12, 57.375)
 
@@ -134,13 +137,27 @@ class OnKLNet(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.shared = SharedModule(architecture.shared, bands)
-        channels = self.shared.channels
-        self.teacher = BranchModule(architecture, architecture.teacher, channels, classes)
-        self.student = BranchModule(architecture, architecture.student, channels, classes)
-        self.adapters = nn.ModuleList(
-            nn.Conv2d(narrow, wide, 1)
-            for narrow, wide in zip(self.student.widths, self.teacher.widths, strict=True)
-        )
+        self.teacher = self._new_branch(architecture.teacher, classes)
+        self.student = self._new_branch(architecture.student, classes)
+        self.adapters = self._new_adapters()
+        self.token_adapter: TokenAdapter | None = None
+        """While a DINOv2 teacher's tokens are taught."""
+
+    def _new_branch(self, branch: Branch, classes: int) -> BranchModule:
+        return BranchModule(self.architecture, branch, self.shared.channels, classes)
+
+    def _new_adapters(self) -> nn.ModuleList:
+        pairs = zip(self.student.widths, self.teacher.widths, strict=True)
+        return nn.ModuleList(nn.Conv2d(narrow, wide, 1) for narrow, wide in pairs)
+
+    def begin_teacher_as_student(self) -> None:
+        """For a teacher that extends the student. Its further blocks begin by changing nothing."""
+        self.teacher = self._new_branch(self.architecture.teacher, self.student.head.classes)
+        self.teacher.load_state_dict(self.student.state_dict(), strict=False)
+        for number, words in enumerate(self.architecture.student.groups):
+            last_norm = f"groups.{number}.{len(words)}.body.1.norm.weight"
+            nn.init.zeros_(self.teacher.get_parameter(last_norm))
+        self.adapters = self._new_adapters()
 
     def adapt(self, groups: list[Tensor]) -> list[Tensor]:
         """The student's groups with the teacher's channel counts (Eq. 2)."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from rscount.errors import reason
 from rscount.model.file import Model, damaged
 from rscount.network.dinov2 import HEAD_PREFIX
-from rscount.network.onkl import OnKLNet
+from rscount.network.onkl import OF_THE_SHARED_TEACHER, OnKLNet
 
 
 def load_network(model: Model) -> OnKLNet:
@@ -19,7 +19,14 @@ def load_network(model: Model) -> OnKLNet:
         # On the meta device, a card that claims huge layers allocates nothing.
         with torch.device("meta"):
             network = OnKLNet(card.architecture, len(card.bands), len(card.classes))
-        network.load_state_dict(weights, assign=True)
+        lacks_teacher = not any(name.startswith(OF_THE_SHARED_TEACHER) for name in weights)
+        if lacks_teacher and card.architecture.teacher_extends_student:
+            del network.teacher, network.adapters
+            network.load_state_dict(weights, assign=True)
+            with torch.random.fork_rng(devices=[]):  # The host's random numbers are its own.
+                network.begin_teacher_as_student()
+        else:
+            network.load_state_dict(weights, assign=True)
     except (RuntimeError, ValueError) as error:
         raise damaged(model.name, f"its weights do not fit its card: {reason(error)}") from error
     return network.float().eval()

@@ -146,10 +146,12 @@ def _greedy_hits(image_result: ImageResult, found: Detections) -> NDArray[np.boo
     return hits
 
 
-def balanced_thresholds(image_results: Sequence[ImageResult], classes: int) -> tuple[float, ...]:
-    """For each class, the threshold at which misses and false hits cancel, so the count is true."""
+def balanced_thresholds(
+    image_results: Sequence[ImageResult], classes: int, surplus: float = 0
+) -> tuple[float, ...]:
+    """For each class, the threshold at which the count is true, or that share over."""
     found = np.concatenate([result.found([FLOOR] * classes) for result in image_results])
-    true = true_counts(image_results, classes)
+    true = np.round(true_counts(image_results, classes) * (1 + surplus)).astype(int)
     pooled = _balance(found["score"], int(true.sum()))
     return tuple(
         _balance(found["score"][found["class"] == label], count) if count else pooled

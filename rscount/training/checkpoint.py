@@ -3,7 +3,8 @@
 import logging
 import os
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from rscount.errors import SettingError, reason
-from rscount.network.targets import POINT, Points
+from rscount.network.targets import POINT
 from rscount.support.units import describe_seconds
+from rscount.training.data.cache import CachedRegion
 from rscount.training.data.sampler import CropPosition
 from rscount.training.plan import Plan
 from rscount.training.teaching.lessons import Lessons
@@ -78,13 +80,14 @@ class Checkpoint:
     def teacher_head(self) -> dict[str, Tensor]:
         return self.tensors.get("teacher_head", {})
 
-    @property
-    def taught_points(self) -> dict[int, Points]:
-        """The teacher's points, by the number of the unlabelled region."""
-        stored = self.tensors.get("taught", {})
-        return {
-            number: stored[str(number)].numpy().view(POINT) for number in sorted(map(int, stored))
-        }
+    def taught(self, unlabelled: Sequence[CachedRegion]) -> list[CachedRegion]:
+        """Those of the regions that the teacher saw, with its points and tokens."""
+        points, tokens = self.tensors.get("taught", {}), self.tensors.get("tokens", {})
+        return [
+            replace(cached, points=points[key].numpy().view(POINT), tokens=tokens[key].numpy())
+            for number, cached in enumerate(unlabelled)
+            if (key := str(number)) in tokens
+        ]
 
     def save_lessons(self, lessons: Lessons) -> None:
         """Keep the teacher's work, in this and every later checkpoint."""
@@ -94,6 +97,7 @@ class Checkpoint:
             str(number): torch.from_numpy(points.view(np.uint8))
             for number, points in lessons.points.items()
         }
+        self.tensors["tokens"] = {str(number): own for number, own in lessons.tokens.items()}
         self.save({})
 
     def save(self, tensors: Tensors) -> None:

@@ -9,13 +9,18 @@ from rscount import limits
 from rscount.datasets.types import LabelledImage
 from rscount.errors import SettingError
 from rscount.imagery.bands import GREY, RGB, RGB_NIR
+from rscount.imagery.pixels import Floats
 from rscount.imagery.view import SAME_SCALE, InputSpec
+from rscount.model.file import starting_model
 from rscount.support.units import Length
-from rscount.training.object_size import apparent_side, spacings, stated_side
+from rscount.training.object_size import apparent_side, spacings, stated_sides
 from rscount.training.recipe import Recipe
+from rscount.training.recognition import recognised_sides
 
 OBJECT_PIXELS = 16.0
 """Larger objects are shrunk to this side, which the small student sees whole."""
+_SMALL = 0.25
+"""The quantile of the sides that is shrunk so. Small objects are the ones that get missed."""
 _WORTH_SHRINKING = 1.5
 _CROWDED_PIXELS = 10.0
 """Closer neighbours share cells of the score map, so they are moved this far apart."""
@@ -26,6 +31,10 @@ _SUITED_SPACING = 7.0
 """Pixels. A model that is fine-tuned keeps its pixel size while its objects are within these."""
 _SIDE_OF_SPACING = 1.3
 """Objects may overlap, but no further."""
+_EVEN = 0.75
+"""Labels whose closest tenth are this share of the usual distance apart stand in planted rows."""
+_PLANTED_SIDE = 0.5
+"""Of their spacing, at least. Where crowns meet, only their hearts stand out from the rest."""
 
 
 class Choice(NamedTuple):
@@ -48,7 +57,9 @@ def choose_input_spec(
     gsd = float(np.median(known.mean(1))) if len(known) else None
     apart = spacings(images, gsd)
     spacing = float(np.median(apart)) if len(apart) else None
-    side = _given_side(recipe, gsd) or stated_side(images, gsd)
+    given = _given_side(recipe, gsd)
+    sides = np.array([given]) if given else stated_sides(images, gsd)
+    side = None if sides is None else float(np.median(sides))
 
     if not recipe.rules.adapts_to_data and recipe.object_size is None and inherited is None:
         # The paper resizes nothing, so the model has a pixel size only if its imagery shares one.
@@ -60,8 +71,10 @@ def choose_input_spec(
     if kept_scale is not None and _suits(kept_scale, side, crowded):
         scale = kept_scale
     else:
-        side = side or _seen_side(images, InputSpec(bands, gsd), recipe, spacing)
-        scale = _scale_for(side, crowded)
+        if sides is None:
+            sides = _seen_sides(images, InputSpec(bands, gsd), recipe, apart)
+        side = None if sides is None else float(np.median(sides))
+        scale = _scale_for(None if sides is None else float(np.quantile(sides, _SMALL)), crowded)
     if len(known):  # The coarsest imagery must stay within reach of the model.
         scale = min(scale, max(1, limits.ENLARGEMENT * float(np.median(known) / known.max())))
     input_spec = InputSpec(bands, gsd and float(f"{gsd / scale:.3g}"), scale)
@@ -99,16 +112,24 @@ def _given_side(recipe: Recipe, gsd: float | None) -> float | None:
     return length.amount / gsd
 
 
-def _seen_side(
-    images: Sequence[LabelledImage], native: InputSpec, recipe: Recipe, spacing: float | None
-) -> float | None:
+def _seen_sides(
+    images: Sequence[LabelledImage], native: InputSpec, recipe: Recipe, apart: Floats
+) -> Floats | None:
+    """Of objects that are labelled with points, which are that far `apart`."""
     sized = [
         i for i in images if max(i.scene.georeference.pixel_size or (0,)) <= 2 * (native.gsd or 0)
     ]
-    side = (
-        apparent_side(sized, native, recipe.bands) if any(i.objects.total for i in sized) else None
-    )
-    return min(side, _SIDE_OF_SPACING * spacing) if side and spacing else side
+    if not any(image.objects.total for image in sized):
+        return None
+    sides = recognised_sides(starting_model(), sized, native, recipe.bands)
+    is_guessed = sides is None
+    if is_guessed and (side := apparent_side(sized, native, recipe.bands)):
+        sides = np.array([side])
+    if sides is None or not len(apart):
+        return sides
+    closest, usual = np.quantile(apart, (0.1, 0.5))
+    least = _PLANTED_SIDE * usual if closest >= _EVEN * usual and is_guessed else 0
+    return np.asarray(sides.clip(least, _SIDE_OF_SPACING * usual))
 
 
 def _scale_for(side: float | None, close_spacing: float | None) -> float:

@@ -19,10 +19,10 @@ _CLEAR = 1.3
 """How many times the ground's contrast labels need, for a size to be read from them."""
 
 
-def stated_side(images: Sequence[LabelledImage], gsd: float | None) -> float | None:
-    """The median side of boxes and polygons, in pixels of `gsd`."""
+def stated_sides(images: Sequence[LabelledImage], gsd: float | None) -> Floats | None:
+    """The sides of boxes and polygons, in pixels of `gsd`; None where all labels are points."""
     sides = np.concatenate([image.objects.sizes * _in_pixels_of(gsd, image) for image in images])
-    return float(np.median(sides[sides > 0])) if (sides > 0).any() else None
+    return sides[sides > 0] if (sides > 0).any() else None
 
 
 def spacings(images: Sequence[LabelledImage], gsd: float | None) -> Floats:

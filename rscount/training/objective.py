@@ -11,6 +11,7 @@ from rscount.network.heads import Maps
 from rscount.network.onkl import BranchOutput, OnKLNet
 from rscount.network.point_losses import peak_loss, proposal_loss
 from rscount.network.teacher import Teacher
+from rscount.network.tokens import token_loss
 from rscount.training.data.batches import Batch
 from rscount.training.recipe import Recipe
 
@@ -74,6 +75,10 @@ class Objective:
             terms["teacher"] = taught / len(pixels) * loss
         if student is not None and teacher is not None:
             terms |= self._distillation(student, teacher, scores[:taught])
+        if student is not None and network.token_adapter and batch.tokens is not None:
+            with self._mixed_precision():
+                adapted = network.token_adapter(student.groups)
+            terms["tokens"] = recipe.token_weight * token_loss(adapted, batch.tokens)
         if batch.has_consistency_view and len(scores) == len(pixels):
             gap = scores[0].detach().mT - scores[-1]
             terms["agreement"] = recipe.agreement_weight * gap.square().mean()

@@ -3,10 +3,12 @@
 A checkpoint stores its plan, so a run resumes as it began even after the presets have changed.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import msgspec
 import numpy as np
 
 from rscount.counting.engine import input_spec_of
@@ -20,7 +22,7 @@ from rscount.model.file import Model
 from rscount.support.class_names import class_key
 from rscount.training.data.few_labels import has_few_labels
 from rscount.training.input_spec import choose_input_spec
-from rscount.training.object_size import stated_side
+from rscount.training.object_size import stated_sides
 from rscount.training.recipe import Recipe, make_recipe
 
 _SIGMAS = 2.0, 3.2
@@ -59,12 +61,14 @@ class Plan:
             inherited = input_spec_of(card)
             if not set(map(class_key, dataset.classes)) & set(map(class_key, card.classes)):
                 inherited = replace(inherited, gsd=None)
+        whole_cells = math.ceil(recipe.crop / architecture.stride) * architecture.stride
+        recipe = msgspec.structs.replace(recipe, crop=whole_cells)
         choice = choose_input_spec(images, recipe, inherited)
         adapts = recipe.rules.adapts_to_data
         counter: Literal["student", "teacher"] = "student"
         if recipe.mode == "teacher-only":
             counter = "teacher"
-        has_sizes = adapts and stated_side(images, None) is not None
+        has_sizes = adapts and stated_sides(images, None) is not None
         same_object = SAME_OBJECT
         if adapts and not has_sizes and choice.close_spacing is not None:
             apart = _SAME_OBJECT_OF_SPACING * choice.close_spacing

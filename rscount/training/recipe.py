@@ -33,6 +33,7 @@ _OF_THE_SHARED_TEACHER = frozenset({
     "feature_loss", "relation_loss", "feature_groups", "feature_weight", "relation_weight",
     "score_weight", "teacher_share", "teacher_every",
 })  # fmt: skip
+_OF_THE_DINOV2_TEACHER = frozenset({"unlabelled_share", "token_weight"})
 _OF_STEADY_CROPS = frozenset({"jpeg_share", "distortion", "blank_share"})
 
 
@@ -53,7 +54,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     pretrained_file: str | None = None
 
     teacher: TeacherName
-    unlabelled_share: Annotated[float, Meta(ge=0, le=0.95)] = 0.6
+    unlabelled_share: Annotated[float, Meta(ge=0, le=0.95)] | None = None
+    token_weight: Weight = 0.8
     mode: Mode = "online"
     feature_loss: FeatureLoss = "mse"
     relation_loss: RelationLoss = "rir"
@@ -85,6 +87,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     time: str | None = None
     validations: Count
     threshold: Annotated[float, Meta(gt=0, lt=1)] | Literal["balanced"]
+    surplus: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
 
     def __post_init__(self) -> None:
@@ -129,7 +132,8 @@ class Settings(TypedDict, total=False):
     pretrained: bool | None
     pretrained_file: PathLike | None
     teacher: TeacherName | None
-    unlabelled_share: float
+    unlabelled_share: float | None
+    token_weight: float
     mode: Mode
     feature_loss: FeatureLoss
     relation_loss: RelationLoss
@@ -159,6 +163,7 @@ class Settings(TypedDict, total=False):
     time: str | None
     validations: int
     threshold: float | Literal["balanced"]
+    surplus: float
     seed: int | None
 
 
@@ -209,12 +214,14 @@ def _refuse_what_does_not_apply(recipe: Recipe, asked: Mapping[str, Any]) -> Non
     unused = dict.fromkeys(recipe.rules.unused, f"the {recipe.preset} preset")
     if recipe.start is not None:
         unused |= dict.fromkeys(_SET_BY_A_START, "a model that is fine-tuned")
+    if recipe.threshold != "balanced":
+        unused["surplus"] = "a fixed threshold"
     if recipe.augmentation == "flips":
         unused |= dict.fromkeys(_OF_STEADY_CROPS, "crops that are only flipped")
     if recipe.teacher == "dinov2":
         unused |= dict.fromkeys(_of_the_shared_teacher(asked), "the dinov2 teacher")
     else:
-        unused["unlabelled_share"] = "the shared teacher"
+        unused |= dict.fromkeys(_OF_THE_DINOV2_TEACHER, "the shared teacher")
         if recipe.network.repository is None:
             unused["pretrained_file"] = "the shared teacher of this backbone"
     for name in asked:

@@ -22,9 +22,9 @@ from rscount.imagery.tone import levels_of_crops
 from rscount.model.card import MERGE_DISTANCE, SAME_OBJECT, Card
 from rscount.model.file import Model, pack
 from rscount.network.devices import choose_half
-from rscount.network.dinov2 import Dinov2Head
 from rscount.network.onkl import OnKLNet
 from rscount.network.teacher import SharedTeacher
+from rscount.network.tokens import TokenAdapter
 from rscount.publishing.workspace import Workspace
 from rscount.support.wording import counted
 from rscount.training.checkpoint import FILE_NAME, Checkpoint, Progress
@@ -41,7 +41,7 @@ from rscount.training.pretrained import find_dinov2, find_weights, load_weights
 from rscount.training.recipe import Recipe
 from rscount.training.scale_estimator import WINDOW, fit_scale_estimator
 from rscount.training.schedule import Schedule
-from rscount.training.start import inherit, inherit_head
+from rscount.training.start import Start
 from rscount.training.teaching.budget import Budget
 from rscount.training.teaching.lessons import Teaching
 from rscount.training.thresholds import ThresholdFit, fit_thresholds
@@ -117,20 +117,27 @@ class _Run:
         imagenet = None if self._start or self._checkpoint.has_begun else find_weights(self._recipe)
         labelled, held_out = self._read_labelled()
         plain = msgspec.structs.replace(self._recipe, augmentation="flips", batch=16)
-        samples = [Crops(labelled, plain).batch(step).pixels for step in range(_SAMPLE_BATCHES)]
-        network = self._new_network(imagenet, samples[0])
+        batches = [Crops(labelled, plain).batch(step) for step in range(_SAMPLE_BATCHES)]
+        samples, classes = [batch.pixels for batch in batches], self._dataset.classes
+        bands = self._plan.sight.bands
+        start = None if self._start is None else Start(self._start, bands, classes, batches)
+        network = self._new_network(start, imagenet, samples[0])
         card = self._new_card(network, samples)
         check_exportable(network.inference_net(), samples[0][:1])
 
-        taught = self._taught_ground(card, labelled, held_out, unlabelled)
+        taught = self._taught_ground(card, start, labelled, held_out, unlabelled)
+        if taught and self._recipe.token_weight:
+            network.token_adapter = TokenAdapter(network.student.widths)
         self._train_student(network, card, self._curriculum(labelled, held_out, taught))
+        network.token_adapter = None
 
         estimating = None
         if self._has_learned():
             estimating = fit_scale_estimator(network.cpu().inference_net(), labelled)
         record = self._record(taught)
         card = replace(card, training=record, ruler_window=WINDOW if estimating else 0)
-        parts = export(network, samples, estimating, self._checkpoint.teacher_head)
+        head, is_shared = self._checkpoint.teacher_head, self._recipe.teacher == "shared"
+        parts = export(network, samples, estimating, head, trained_shared_teacher=is_shared)
         draft = Model.from_bytes(pack(card, parts), "The new model")
         fit = fit_thresholds(draft, self._dataset, self._state, taught, progress=self._progress)
         return pack(fit.card, parts), fit
@@ -158,6 +165,7 @@ class _Run:
     def _taught_ground(
         self,
         card: Card,
+        start: Start | None,
         labelled: Sequence[CachedRegion],
         held_out: Sequence[CachedRegion],
         unlabelled: Sequence[Scene],
@@ -184,9 +192,9 @@ class _Run:
             return []
         regions = self._cache.unlabelled(windows)
         if weights is not None:
-            teaching = Teaching(plan, card, budget, self._device, self._begin_head, self._progress)
+            teaching = Teaching(plan, card, budget, self._device, start, self._progress)
             checkpoint.save_lessons(teaching.run(weights, labelled, held_out, regions))
-        taught = [replace(regions[n], points=own) for n, own in checkpoint.taught_points.items()]
+        taught = checkpoint.taught(regions)
         assert self._state.teacher is not None
         log.info(
             "The teacher has F1 %.3f on labels that it had not seen, and found %s in %.3g "
@@ -196,10 +204,6 @@ class _Run:
             sum(cached.area for cached in taught) / 1e6,
         )
         return taught
-
-    def _begin_head(self, head: Dinov2Head) -> None:
-        if self._start is not None:
-            inherit_head(head, self._start, self._plan.sight.bands, self._dataset.classes)
 
     def _curriculum(
         self,
@@ -245,14 +249,16 @@ class _Run:
         is_practised = state.step >= _STEPS_FOR_SCALE_ESTIMATOR or self._start is not None
         return is_practised and scores.get("f1", 0) >= _F1_FOR_SCALE_ESTIMATOR
 
-    def _new_network(self, imagenet: Path | None, sample: torch.Tensor) -> OnKLNet:
+    def _new_network(
+        self, start: Start | None, imagenet: Path | None, sample: torch.Tensor
+    ) -> OnKLNet:
         bands, classes = self._plan.sight.bands, self._dataset.classes
         torch.default_generator.manual_seed(self._recipe.seed)
         network = OnKLNet(self._plan.architecture, len(bands), len(classes))
         if spread := self._recipe.rules.weight_spread:
             network.initialise_gaussian(spread)
-        if self._start is not None:
-            inherit(network, self._start, bands, classes)
+        if start is not None:
+            start.lend_to(network)
         elif imagenet is not None:
             load_weights(network, imagenet, self._recipe.backbone, sample)
         return network

@@ -4,48 +4,80 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rscount.imagery.bands import GREY
 from rscount.model.file import Model
 from rscount.network.dinov2 import Dinov2Head
 from rscount.network.onkl import OnKLNet
+from rscount.network.targets import target_maps
 from rscount.network.weights import load_network, load_teacher_head
 from rscount.support.class_names import class_key
+from rscount.training.data.batches import Batch
+
+_SIGMA = 4.0
+"""Pixels by which a label may miss the place that the model gives its object."""
 
 
-@torch.no_grad()
-def inherit(network: OnKLNet, start: Model, bands: Sequence[str], classes: Sequence[str]) -> None:
-    """Copy `start`'s weights into a network that has its own bands and classes."""
-    source = load_network(start)
-    weights, rows = source.state_dict(), _class_rows(start, classes)
-    first = "shared.layers.0.conv.weight"
-    weights[first] = _for_bands(weights[first], start.card.bands, bands)
-    del weights["shared.mean"], weights["shared.spread"]
-    for branch in ("teacher", "student"):
-        name, outputs = getattr(source, branch).head.class_outputs(rows)
-        _keep_outputs(weights, network, f"{branch}.head.{name}", outputs)
-    _load_what_fits(network, weights)
+class Start:
+    """A model's weights, fitted to other bands and classes."""
 
+    def __init__(
+        self, model: Model, bands: Sequence[str], classes: Sequence[str], samples: Sequence[Batch]
+    ) -> None:
+        """`samples` are crops of the new labels."""
+        self._model, self._bands = model, bands
+        known = [class_key(name) for name in model.card.classes]
+        closest = [0] * len(classes)
+        if len(known) > 1 and set(map(class_key, classes)) - set(known):
+            closest = self._closest_classes(samples, len(classes))
+        self._rows = [
+            known.index(key) if key in known else row
+            for key, row in zip(map(class_key, classes), closest, strict=True)
+        ]
 
-@torch.no_grad()
-def inherit_head(
-    head: Dinov2Head, start: Model, bands: Sequence[str], classes: Sequence[str]
-) -> None:
-    """The same for the head of a DINOv2 teacher, if `start` had one."""
-    weights = load_teacher_head(start)
-    first, last = "from_pixels.0.conv.weight", "head.out.conv.bias"
-    if first not in weights or last not in weights:
-        return
-    weights[first] = _for_bands(weights[first], start.card.bands, bands)
-    others = range(len(start.card.classes), len(weights[last]))
-    _keep_outputs(weights, head, "head.out", [*_class_rows(start, classes), *others])
-    _load_what_fits(head, weights)
+    @torch.no_grad()
+    def lend_to(self, network: OnKLNet, rows: list[int] | None = None) -> None:
+        source = load_network(self._model)
+        weights = source.state_dict()
+        self._fit_bands(weights, "shared.layers.0.conv.weight")
+        del weights["shared.mean"], weights["shared.spread"]
+        for branch in ("teacher", "student"):
+            name, outputs = getattr(source, branch).head.class_outputs(rows or self._rows)
+            _keep_outputs(weights, network, f"{branch}.head.{name}", outputs)
+        _load_what_fits(network, weights)
 
+    @torch.no_grad()
+    def lend_to_head(self, head: Dinov2Head) -> None:
+        """The same for the head of a DINOv2 teacher, if the model had one."""
+        weights = load_teacher_head(self._model)
+        first, last = "from_pixels.0.conv.weight", "head.out.conv.bias"
+        if first not in weights or last not in weights:
+            return
+        self._fit_bands(weights, first)
+        others = range(len(self._model.card.classes), len(weights[last]))
+        _keep_outputs(weights, head, "head.out", [*self._rows, *others])
+        _load_what_fits(head, weights)
 
-def _class_rows(start: Model, classes: Sequence[str]) -> list[int]:
-    """A new class begins as a copy of the first: nearer than noise, and quickly unlearned."""
-    known = [class_key(name) for name in start.card.classes]
-    return [known.index(key) if key in known else 0 for key in map(class_key, classes)]
+    def _fit_bands(self, weights: dict[str, Tensor], kernel: str) -> None:
+        weights[kernel] = _for_bands(weights[kernel], self._model.card.bands, self._bands)
+
+    @torch.no_grad()
+    def _closest_classes(self, samples: Sequence[Batch], classes: int) -> list[int]:
+        """For each new class, the model's own whose scores are most like its labels."""
+        card = self._model.card
+        network = OnKLNet(card.architecture, len(self._bands), len(card.classes))
+        self.lend_to(network, list(range(len(card.classes))))
+        net = network.inference_net().eval()
+        scores = torch.cat([net(batch.pixels)["scores"] for batch in samples])
+        points = [own for batch in samples for own in batch.targets.points]
+        wanted = target_maps(points, (len(points), classes, *scores.shape[2:]), _SIGMA).scores
+        known = torch.cat([batch.targets.known for batch in samples])[:, None]
+        ours, theirs = (
+            functional.normalize((maps * known).transpose(0, 1).flatten(1))
+            for maps in (torch.from_numpy(wanted), scores)
+        )
+        return (ours @ theirs.T).argmax(1).tolist()
 
 
 def _keep_outputs(

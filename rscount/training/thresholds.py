@@ -21,6 +21,8 @@ from rscount.training.data.cache import CachedRegion
 from rscount.training.teaching.labelling import sure_points
 from rscount.training.validation import choose_thresholds, count_regions
 
+_CLAIMS = (0.36, 0.24, 0.48)
+"""Cars are parked closer than their own length, while a large roof draws points far apart."""
 _ENOUGH = 50
 """Validation objects of a class. With fewer, a few odd ones can put a threshold anywhere."""
 _ANCHOR_WEIGHT = 10
@@ -54,23 +56,34 @@ def fit_thresholds(
     """
     card, plan, threads = draft.card, state.plan, available_cores()
     recipe, classes = plan.recipe, len(card.classes)
-    engine = Engine(cpu_runtime(draft, threads), card, card.thresholds, threads)
+    runtime = cpu_runtime(draft, threads)
     training = dataset.split("train") + (dataset.split("val") if plan.few_labels else [])
     shown = _borrowed(training, card.classes, card) if plan.few_labels else dataset.split("val")
     radius = default_radius(shown)
 
-    def counted(images: Sequence[LabelledImage]) -> tuple[list[View], list[ImageResult]]:
-        views = [View(image.scene, input_spec_of(card), recipe.bands) for image in images]
-        return views, count_images(engine, images, views, radius, progress=progress)
+    def engine_of(card: Card) -> Engine:
+        return Engine(runtime, card, card.thresholds, threads)
 
-    views, image_results = counted(shown)
+    def counted(
+        card: Card, images: Sequence[LabelledImage]
+    ) -> tuple[list[View], list[ImageResult]]:
+        views = [View(image.scene, input_spec_of(card), recipe.bands) for image in images]
+        return views, count_images(engine_of(card), images, views, radius, progress=progress)
+
+    def f1_with(card: Card) -> float:
+        _, results = counted(card, shown)
+        return tally(results, choose_thresholds(results, recipe, classes)).scores()["f1"]
+
+    if card.architecture.has_sizes and not plan.few_labels:
+        card = max((replace(card, claim=claim) for claim in _CLAIMS), key=f1_with)
+    views, image_results = counted(card, shown)
     metrics: dict[str, Any]
     if not plan.few_labels:
         thresholds = choose_thresholds(image_results, recipe, classes)
         evidence = true_counts(image_results, classes)
         metrics = {"split": "val"}
     elif state.teacher is not None:
-        agreed = count_regions(engine, [sure_points(cached) for cached in taught])
+        agreed = count_regions(engine_of(card), [sure_points(cached) for cached in taught])
         thresholds = choose_thresholds(agreed, recipe, classes)
         evidence = true_counts(agreed, classes)
         metrics = {"split": "teacher, cross-validated", **state.teacher.scores}
@@ -85,7 +98,9 @@ def fit_thresholds(
         # Scores run high on ground that the model has trained on, so this is only an anchor.
         scarce = np.array(card.classes)[is_scarce].tolist()
         trained = (
-            image_results if plan.few_labels else counted(_borrowed(training, scarce, card))[1]
+            image_results
+            if plan.few_labels
+            else counted(card, _borrowed(training, scarce, card))[1]
         )
         anchors = np.array(choose_thresholds(trained, recipe, classes))
         chosen += is_scarce * _ANCHOR_WEIGHT / (_ANCHOR_WEIGHT + evidence) * (anchors - chosen)

@@ -26,7 +26,7 @@ def choose_thresholds(
     image_results: Sequence[ImageResult], recipe: Recipe, classes: int
 ) -> tuple[float, ...]:
     if recipe.threshold == "balanced":
-        return balanced_thresholds(image_results, classes)
+        return balanced_thresholds(image_results, classes, recipe.surplus)
     return (recipe.threshold,) * classes
 
 

@@ -7,13 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 
 from rscount.imagery.pixels import Bytes, Mask
 from rscount.model.architecture import GRID
+from rscount.network.dinov2 import TOKEN
 from rscount.network.targets import POINT, Points, Targets, moved
 from rscount.training.data import augmentation
 from rscount.training.data.cache import CachedRegion
+from rscount.training.data.crop_tokens import MARKS, tokens_under
 from rscount.training.data.sampler import CropPosition, CropSampler
 from rscount.training.recipe import Recipe
 
@@ -30,6 +33,9 @@ _CORNERS = (math.sqrt(2) - 1) / 2
 """How much further than its side a turned square reaches, each way."""
 _TAUGHT_BY_AREA = 2
 """A little unlabelled ground is shown at most this many times as often as its area merits."""
+_TAUGHT_WITH_FEW = 0.6
+_TAUGHT_WITH_MANY = 0.15
+"""The most of a batch that the teacher's ground takes. Many labels teach more than it knows."""
 
 
 class Batch(NamedTuple):
@@ -40,6 +46,8 @@ class Batch(NamedTuple):
     """Of the first crops, which are those of labelled ground."""
     has_consistency_view: bool = False
     """Whether the last crop is the first again, transposed and degraded."""
+    tokens: Tensor | None = None
+    """B×channels×H/8×W/8 of the teacher's, zero on ground that it did not see."""
 
 
 class _Crop(NamedTuple):
@@ -47,6 +55,7 @@ class _Crop(NamedTuple):
     points: Points
     known: Mask
     """Which cells have complete labels."""
+    tokens: NDArray[np.float32] | None = None
 
 
 class Crops:
@@ -63,9 +72,10 @@ class Crops:
         self._taught_sampler = CropSampler(taught, recipe, rim) if taught else None
         labelled_area, taught_area = (sum(c.area for c in own) for own in (regions, taught))
         by_area = _TAUGHT_BY_AREA * taught_area / (labelled_area + _TAUGHT_BY_AREA * taught_area)
-        self._taught_share = min(recipe.unlabelled_share, by_area)
-        self._is_steady = recipe.augmentation == "steady"
         self.are_few = sum(len(cached.points) for cached in regions) < MANY_OBJECTS
+        usual = min(_TAUGHT_WITH_FEW if self.are_few else _TAUGHT_WITH_MANY, by_area)
+        self._taught_share = usual if recipe.unlabelled_share is None else recipe.unlabelled_share
+        self._is_steady = recipe.augmentation == "steady"
         self._upright = _UPRIGHT_WITH_FEW if self.are_few else _UPRIGHT_WITH_MANY
 
     @property
@@ -93,12 +103,13 @@ class Crops:
             crops = [clean, *degraded, self._consistency_view(clean, rng)]
         elif self._is_steady:
             crops = [self._degraded(crop, rng) for crop in crops]
-        pixels, points, known = zip(*crops, strict=True)
+        pixels, points, known, _ = zip(*crops, strict=True)
         return Batch(
             torch.from_numpy(np.stack(pixels)).to(device).permute(0, 3, 1, 2).float(),
             Targets(list(points), torch.from_numpy(np.stack(known)).to(device).float()),
             positions,
             has_consistency_view,
+            _stacked_tokens(crops, device),
         )
 
     def _cut(
@@ -109,7 +120,8 @@ class Crops:
         is_free = self._is_steady and is_turned and is_free
         rect = position.rect.grown(math.ceil(_CORNERS * span) if is_free else 0)
         planes = cached.cut(rect)
-        points = moved(cached.points_near(rect), shift=(-rect.left, -rect.top))
+        points = np.concatenate([MARKS, cached.points_near(rect)])
+        points = moved(points, shift=(-rect.left, -rect.top))
         if is_free:
             planes, points = augmentation.turn(planes, points, side, span, rng.random() * math.tau)
         else:
@@ -126,20 +138,33 @@ class Crops:
         known = (
             np.ones(centres.shape[:2], bool) if cached.region is None else centres[..., -1] < 128
         )
-        return _Crop(planes[..., : cached.bands], points, known)
+        marks, points = np.split(points, [len(MARKS)])
+        tokens = None if cached.tokens is None else tokens_under(cached.tokens, marks, side)
+        return _Crop(planes[..., : cached.bands], points, known, tokens)
 
     def _degraded(self, crop: _Crop, rng: Generator) -> _Crop:
-        recipe, (pixels, points, known) = self._recipe, crop
+        recipe, (pixels, points, known, tokens) = self._recipe, crop
         if rng.random() < recipe.blank_share:
             blank = augmentation.blank_ground(recipe.crop, pixels.shape[2], rng)
-            pixels, points, known = blank, np.empty(0, POINT), np.ones_like(known)
+            pixels, points, known, tokens = blank, np.empty(0, POINT), np.ones_like(known), None
         strength = recipe.distortion * rng.uniform(_MILDEST, 1)
         pixels = augmentation.degrade(pixels, strength, recipe.jpeg_share, rng)
         if rng.random() < _COLLAR_SHARE:
             pixels, points = augmentation.cut_off_a_side(pixels, points, rng)
-        return _Crop(pixels, points, known)
+        return _Crop(pixels, points, known, tokens)
 
     def _consistency_view(self, crop: _Crop, rng: Generator) -> _Crop:
         pixels, points = augmentation.transpose(crop.pixels, crop.points)
         pixels = augmentation.degrade(pixels, self._recipe.distortion, _CONSISTENCY_JPEG_SHARE, rng)
         return _Crop(pixels, points, crop.known.T)
+
+
+def _stacked_tokens(crops: Sequence[_Crop], device: torch.device | str) -> Tensor | None:
+    own = {number: crop.tokens for number, crop in enumerate(crops) if crop.tokens is not None}
+    if not own:
+        return None
+    stacked = np.zeros((len(crops), *own[min(own)].shape), np.float32)
+    for number, tokens in own.items():
+        has_ground = crops[number].pixels[TOKEN // 2 :: TOKEN, TOKEN // 2 :: TOKEN].any(2)
+        stacked[number] = tokens * np.expand_dims(has_ground, -1)
+    return torch.from_numpy(stacked).to(device).permute(0, 3, 1, 2)

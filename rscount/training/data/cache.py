@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from rscount.counting.tiler import DEFAULT_TILE_SIZE, Tiler
@@ -40,6 +41,8 @@ class CachedRegion:
     """Sorted by y."""
     radius: Floats
     """How far a match may be, across and down."""
+    tokens: NDArray[np.int8] | None = None
+    """Rows × columns × channels of the teacher's, where it labelled this region."""
     is_striped = False
 
     @property

@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from rscount.model.file import Part
 from rscount.network.dinov2 import HEAD_PREFIX
-from rscount.network.onkl import InferenceNet, OnKLNet
+from rscount.network.onkl import OF_THE_SHARED_TEACHER, InferenceNet, OnKLNet
 from rscount.training.export.onnx_graph import measure, to_onnx, trace
 
 _CHECK_SIDE = 32
@@ -39,6 +39,8 @@ def export(
     samples: Sequence[Tensor],
     with_estimator: InferenceNet | None,
     teacher_head: Mapping[str, Tensor],
+    *,
+    trained_shared_teacher: bool = True,
 ) -> dict[Part, bytes]:
     """`samples` are batches of typical pixels, which set the int8 ranges."""
     net = network.cpu().inference_net()
@@ -48,11 +50,15 @@ def export(
         "float": to_onnx(trace(with_estimator or net), net.shared),
     }
     head = {HEAD_PREFIX + name: value for name, value in teacher_head.items()}
-    counting = ("shared.", network.architecture.counter + ".")
-    # What only training needs is most of the file, and half precision is enough for it.
+    weights = network.state_dict() | head
+    # Only training needs most of these, and half precision is enough for it.
+    exact: tuple[str, ...] = ("shared.", network.architecture.counter + ".")
+    if not trained_shared_teacher and network.architecture.teacher_extends_student:
+        weights = {k: v for k, v in weights.items() if not k.startswith(OF_THE_SHARED_TEACHER)}
+        exact = ("shared.",)
     weights = {
-        name: (value if name.startswith(counting) or value.ndim < 4 else value.half()).contiguous()
-        for name, value in (network.state_dict() | head).items()
+        name: (value if name.startswith(exact) or value.ndim < 4 else value.half()).contiguous()
+        for name, value in weights.items()
     }
     check = _check_patch(graphs, net.shared.first.conv.in_channels)
     return {**graphs, "weights": safetensors.torch.save(weights), "check": check}

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import shapely
 import torch
+from torch import Tensor
 
 from rscount.counting.decoding import Detections, decode
 from rscount.counting.tiler import Block
 from rscount.imagery.pixels import Mask, Rect
 from rscount.model.card import Card
-from rscount.network.dinov2 import STRIDE
+from rscount.network.dinov2 import STRIDE, TOKEN
 from rscount.network.targets import POINT, Points
 from rscount.network.teacher import Teacher
+from rscount.network.tokens import CHANNELS, TokenSummary
 from rscount.scoring.metrics import FLOOR, ImageResult
 from rscount.training.data.cache import CachedRegion
 from rscount.training.validation import unscored
@@ -26,11 +29,15 @@ _DOUBT = 0.5
 """A point within this share of the threshold either way is taught as partly an object."""
 
 
-def look_at(
-    teacher: Teacher, cached: CachedRegion, card: Card, device: torch.device
-) -> ImageResult:
+class Look(NamedTuple):
+    result: ImageResult
     """The teacher's passes over a region, beside the labels that it has."""
-    result, extent = unscored(cached), cached.extent
+    tokens: list[tuple[Rect, Tensor]]
+    """Each pass's own tokens, as rows × columns × channels, with where they lie among all."""
+
+
+def look_at(teacher: Teacher, cached: CachedRegion, card: Card, device: torch.device) -> Look:
+    result, extent, tokens = unscored(cached), cached.extent, []
     floors = np.full(len(card.classes), FLOOR, np.float32)
     # With a rim, the teacher was shown black past an image's edge.
     visible = extent.grown(_MARGIN if card.rim else 0)
@@ -40,12 +47,27 @@ def look_at(
         window = Rect.around(own.grown(_MARGIN).clipped(visible), STRIDE)
         crop = cached.cut(window)[..., : cached.bands]
         pixels = torch.from_numpy(crop).to(device).permute(2, 0, 1)[None].float()
-        logits, offsets, sizes = teacher(pixels).maps
+        [features], (logits, offsets, sizes) = teacher(pixels)
+        cells, seen = _in_tokens(own), _in_tokens(window)
+        tokens.append((cells, features[0].permute(1, 2, 0)[cells.within(seen)]))
         maps = {"scores": logits.sigmoid(), "offsets": offsets, "sizes": sizes}
         arrays = {name: each[0].cpu().numpy() for name, each in maps.items() if each is not None}
         found = decode(arrays, Block(number, own, window), extent, card, floors)
         result.passes.append((number, _on_ground(found, cached, np.asarray(crop.any(2)), window)))
-    return result
+    return Look(result, tokens)
+
+
+def _in_tokens(rect: Rect) -> Rect:
+    return Rect.around(np.divide(rect, TOKEN))
+
+
+def as_tokens(look: Look, extent: Rect, summary: TokenSummary) -> Tensor:
+    """The region's tokens as the student is taught them."""
+    whole = _in_tokens(extent)
+    tokens = torch.zeros(whole.height, whole.width, CHANNELS, dtype=torch.int8)
+    for cells, own in look.tokens:
+        tokens[cells.within(whole)] = summary(own)
+    return tokens
 
 
 def _even_parts(extent: Rect) -> list[Rect]:

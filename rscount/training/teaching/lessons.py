@@ -14,14 +14,16 @@ from rscount.model.card import Card
 from rscount.network.devices import choose_half
 from rscount.network.dinov2 import Dinov2, Dinov2Head, Dinov2Teacher
 from rscount.network.targets import Points
+from rscount.network.tokens import TokenSummary
 from rscount.scoring.metrics import ImageResult, balanced_thresholds, tally
 from rscount.support.progress import progress_bar
 from rscount.training.data.cache import CachedRegion
 from rscount.training.data.few_labels import FOLDS, folds_of
 from rscount.training.plan import Plan
+from rscount.training.start import Start
 from rscount.training.teaching.budget import Budget, Deadline
 from rscount.training.teaching.head_fitting import fit_head, make_examples
-from rscount.training.teaching.labelling import as_labels, look_at
+from rscount.training.teaching.labelling import as_labels, as_tokens, look_at
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +31,8 @@ log = logging.getLogger(__name__)
 _FOR_EXAMPLES = 0.25
 _FOR_HEADS = 0.3
 _FOR_SCORING = 0.25
+_ENOUGH_TO_SCORE = 1000
+"""Objects. They set a threshold to within a few per cent of the count."""
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
 
 
@@ -36,6 +40,7 @@ _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
 class Lessons:
     points: dict[int, Points]
     """For each unlabelled region that there was time for."""
+    tokens: dict[int, Tensor]
     scores: dict[str, float]
     """The teacher's, on labels that it had not seen."""
     head: dict[str, Tensor]
@@ -48,8 +53,7 @@ class Teaching:
     card: Card
     budget: Budget
     device: torch.device
-    begin_head: Callable[[Dinov2Head], None]
-    """Gives a new head its first weights."""
+    start: Start | None
     progress: bool
 
     def run(
@@ -71,7 +75,7 @@ class Teaching:
             def tick(share: float, first: float, last: float) -> None:
                 bar.update(first + min(share, 1) * (last - first) - bar.n)
 
-            heads = self._fit_heads(dinov2, labelled, folds, deadline, tick)
+            heads, summary = self._fit_heads(dinov2, labelled, folds, deadline, tick)
             unseen = list(zip(labelled, folds.tolist(), strict=True))
             if held_out:
                 unseen = [(cached, 0) for cached in held_out]
@@ -79,15 +83,16 @@ class Teaching:
             thresholds = balanced_thresholds(results, len(self.card.classes))
             scores = tally(results, thresholds).scores()
             log.debug("The teacher's thresholds are %s.", thresholds)
-            teacher, points = Dinov2Teacher(dinov2, heads), {}
+            teacher, points, tokens = Dinov2Teacher(dinov2, heads), {}, {}
             order = np.random.default_rng(self.plan.recipe.seed).permutation(len(unlabelled))
             for done, number in enumerate(order.tolist(), 1):
-                result = look_at(teacher, unlabelled[number], self.card, self.device)
-                points[number] = as_labels(result, thresholds)
+                look = look_at(teacher, unlabelled[number], self.card, self.device)
+                points[number] = as_labels(look.result, thresholds)
+                tokens[number] = as_tokens(look, unlabelled[number].extent, summary)
                 tick(max(done / len(order), deadline.used), 0.55, 1)
                 if deadline.used >= 1:
                     break
-        return Lessons(points, scores, heads[0].state_dict(), time.monotonic() - started)
+        return Lessons(points, tokens, scores, heads[0].state_dict(), time.monotonic() - started)
 
     def _fit_heads(
         self,
@@ -96,7 +101,7 @@ class Teaching:
         folds: np.ndarray,
         deadline: Deadline,
         tick: Callable[[float, float, float], None],
-    ) -> list[Dinov2Head]:
+    ) -> tuple[list[Dinov2Head], TokenSummary]:
         """Head n does not learn from fold n."""
         card, budget = self.card, self.budget
         examples = make_examples(
@@ -116,13 +121,14 @@ class Teaching:
             torch.default_generator.manual_seed(self.plan.recipe.seed + fold)
             has_sizes = card.architecture.has_sizes
             head = Dinov2Head(dinov2.channels, len(card.bands), len(card.classes), has_sizes)
-            self.begin_head(head)
+            if self.start is not None:
+                self.start.lend_to_head(head)
             head.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
             own_time = for_heads.part(1 / (count - fold))
             fit_head(head, examples, chosen, self.plan, budget.head_steps, own_time)
             heads.append(head)
             tick((fold + 1) / count, 0.25, 0.5)
-        return heads
+        return heads, TokenSummary(examples.tokens)
 
     def _score(
         self,
@@ -133,10 +139,12 @@ class Teaching:
     ) -> list[ImageResult]:
         """Each region as the head that did not learn from it sees it, while there is time."""
         results: list[ImageResult] = []
+        objects = 0
         for number in np.random.default_rng(0).permutation(len(unseen)):
             cached, fold = unseen[number]
             teacher = Dinov2Teacher(dinov2, [heads[fold]])
-            results.append(look_at(teacher, cached, self.card, self.device))
-            if deadline.used >= 1 and any(len(result.true_xy) for result in results):
+            results.append(look_at(teacher, cached, self.card, self.device).result)
+            objects += len(cached.points)
+            if objects >= _ENOUGH_TO_SCORE or (objects and deadline.used >= 1):
                 break
         return results
