@@ -70,7 +70,7 @@ def train_and_score(folder: Path, way: str, gsd: float | None, *options: object)
             command = "env", "-C", args.release, *command
         run = measure(*command, "-o", model, "--overwrite", "-q", timeout=1800)
         result = rscount.evaluate(
-            folder / "test", model=model, gsd=gsd, split="all", match="inside"
+            folder / "test", model=model, gsd=gsd, split="all", match="inside", labelled="all"
         )
         trained = rscount.info(model)["training"]["seconds"]
         facts = {"f1": result.f1, "bias": result.bias, "seconds": run.seconds, "trained": trained}
