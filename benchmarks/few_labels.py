@@ -26,10 +26,12 @@ CLICKS = 100
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, required=True, help="the folder that holds the sets")
 parser.add_argument("--work", type=Path, default=Path(__file__).with_name("work"))
-parser.add_argument("--release", type=Path, help="a checkout of the release to compare with")
+parser.add_argument(
+    "--release", type=Path, required=True, help="a checkout of the release to compare with"
+)
 parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
 parser.add_argument("--draws", nargs="+", type=int, default=[0, 1, 2])
-parser.add_argument("--no-alone", action="store_true", help="skip the student alone")
+parser.add_argument("--ways", nargs="+", default=["default", "alone", "release"])
 args = parser.parse_args()
 
 
@@ -83,13 +85,13 @@ for draw in args.draws:
     for name in args.sets:
         folder, gsd = args.work.resolve() / "few-labels" / f"{name}-{draw}", SETS[name][1]
         lay_out(name, draw, folder)
-        runs = {"default": train_and_score(folder, "default", gsd)}
-        if not args.no_alone:
-            alone = folder / "alone.toml"
-            alone.write_text(f'mode = "student-only"\ntime = "{runs["default"]["trained"]}s"')
-            runs["alone"] = train_and_score(folder, "alone", gsd, "--config", alone)
-        if args.release:
-            runs["release"] = train_and_score(folder, "release", gsd)
+        runs = {}
+        for way in args.ways:
+            recipe = folder / f"{way}.toml"
+            recipe.write_text("")
+            if way == "alone":
+                recipe.write_text(f'mode = "student-only"\ntime = "{runs["default"]["trained"]}s"')
+            runs[way] = train_and_score(folder, way, gsd, "--config", recipe)
         for way, run in runs.items():
             print(f"{name}, draw {draw}, {way}: {run}", flush=True)
             results.setdefault(name, {}).setdefault(way, []).append(run)
@@ -104,9 +106,9 @@ def summary(runs: list[dict]) -> str:
 
 
 print_table(
-    ("Set", *(f"{way}: F1, count error" for way in ways), "Longest default run"),
+    ("Set", *(f"{way}: F1, count error" for way in ways), "Longest run"),
     (
-        (name, *map(summary, own.values()), f"{max(r['seconds'] for r in own['default']):.0f} s")
+        (name, *map(summary, own.values()), f"{max(r['seconds'] for r in own[ways[0]]):.0f} s")
         for name, own in results.items()
     ),
 )

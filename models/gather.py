@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 from PIL import Image
+from scipy import ndimage
 from sources import DRONE_SITES, Images, Sources
 
 import rscount
@@ -28,6 +29,8 @@ PIXEL_SIZES = {"buildings": 0.4, "vehicles": 0.2, "crowns": 0.25, "start": 0.3}
 LARGEST_TILE = 1024
 LARGE_VEHICLE = 36
 """Pixels of 20 cm, along a side of its box."""
+VOID = 9
+"""Pixels a side of black that is no shadow."""
 LABELLERS = {"building": "buildings", "vehicle": "vehicles", "tree": "crowns"}
 COARSEST_FOR_VEHICLES = 0.5
 
@@ -104,10 +107,13 @@ def parts_of(model: str, sources: Sources) -> list[Part]:
             Part("banepa", sources.banepa),
             Part("estonia", sources.estonian_buildings),
             *drone,
+            *(part._replace(name=f"small-{part.name}", zoom=0.7) for part in drone),
             banepa,
+            banepa._replace(name="small-banepa", zoom=0.7),
+            banepa._replace(name="soft-banepa", zoom=1.1, sharpness=0.6),
             Part("more-of-estonia", sources.more_of_estonia, False),
-            Part("towns", some(sources.town_trees, 130), False),
-            Part("small-towns", some(sources.town_trees, 600)[::3], False, 2 / 3),
+            Part("towns", some(sources.town_trees, 170), False),
+            Part("small-towns", some(sources.town_trees, 900)[::3], False, 2 / 3),
             Part("wilds", sources.tree_tops_once, False, 1.3),
         ]
     if model == "vehicles":
@@ -123,20 +129,25 @@ def parts_of(model: str, sources: Sources) -> list[Part]:
                 Part(f"large-{zoom:.0%}"[:-1], large, zoom=zoom)
                 for zoom in (0.6, 0.75, 0.9, 1.1, 1.3)
             ),
-            banepa._replace(every=5),
-            Part("inria", busiest(sources.inria, 32), False),
-            Part("wilds", some(sources.tree_tops_once, 40), False),
+            *abroad,
+            banepa._replace(every=2),
+            Part("more-of-estonia", sources.more_of_estonia, False, 0.8),
+            Part("inria", busiest(sources.inria, 130)[::2], False, 0.9),
+            Part("wilds", some(sources.tree_tops_once, 100), False),
         ]
     return [
         Part("forest", sources.forest),
         Part("small-forest", training(sources.forest), zoom=0.8),
-        Part("large-forest", training(sources.forest), zoom=1.25),
+        Part("large-forest", training(sources.forest), zoom=1.4),
         Part("tree-tops", sources.tree_tops_once),
         Part("towns", some(sources.town_trees, 60), zoom=0.8),
         *abroad,
-        banepa._replace(every=3),
-        Part("estonia", some(sources.more_of_estonia, 16), False),
-        Part("inria", some(sources.inria, 30), False),
+        *(part._replace(name=f"large-{part.name}", zoom=1.5) for part in abroad),
+        banepa._replace(every=2),
+        Part("large-tops", training(sources.tree_tops_once)[::2], False, 1.5),
+        Part("more-towns", some(sources.town_trees, 150)[::3], False, 0.8),
+        Part("estonia", some(sources.more_of_estonia, 30), False),
+        Part("inria", some(sources.inria, 20), False),
     ]
 
 
@@ -176,10 +187,13 @@ def write(part: Part, gsd: float, folder: Path) -> list[tuple[str, Path]]:
     for image in part.images:
         with image.scene:
             for pixels, shapes in islice(tiles_of(image, gsd / part.zoom), 0, None, part.every):
-                file = folder / f"{part.name}-{len(written)}.png"
+                # JPEG would blur the black that marks no ground.
+                has_void = ndimage.minimum_filter(~pixels.any(2), VOID).any()
+                ending = "png" if has_void else "jpg"
+                file = folder / f"{part.name}-{len(written)}.{ending}"
                 picture = Image.fromarray(pixels)
                 coarse = [round(side * part.sharpness) for side in picture.size]
-                picture.resize(coarse).resize(picture.size).save(file, compress_level=1)
+                picture.resize(coarse).resize(picture.size).save(file, quality=93, subsampling=0)
                 if part.is_labelled:
                     file.with_suffix(".json").write_text(json.dumps({"shapes": shapes}))
                 written.append((image.split, file))

@@ -42,10 +42,10 @@ def objective(preset="paper", **settings):
 
 
 def batch(objects=True):
-    points = scatter(48, 48, spacing=16, border=0) if objects else np.zeros((0, 2))
-    pixels = torch.from_numpy(np.stack([draw(48, 48, points, seed) for seed in range(2)])).float()
+    points = scatter(64, 64, spacing=16, border=0) if objects else np.zeros((0, 2))
+    pixels = torch.from_numpy(np.stack([draw(64, 64, points, seed) for seed in range(2)])).float()
     labels = labels_at(points)
-    return Batch(pixels, Targets([labels] * 2, torch.ones(2, 12, 12)))
+    return Batch(pixels, Targets([labels] * 2, torch.ones(2, 16, 16)))
 
 
 def reached(network, loss):

@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+import safetensors.torch
 import shapely
 import torch
 from drawn import (
@@ -26,6 +27,7 @@ from drawn import (
     write,
 )
 from test_stopping import interrupt_after
+from test_training import regions_of
 
 import rscount
 from rscount.datasets.loading import DataOptions, load_dataset
@@ -33,14 +35,17 @@ from rscount.imagery.gathering import open_scenes
 from rscount.imagery.pixels import Rect
 from rscount.imagery.view import InputSpec
 from rscount.model.file import starting_model
-from rscount.network.targets import POINT
+from rscount.network.targets import POINT, Targets, moved
 from rscount.network.weights import load_network, load_teacher_head
-from rscount.training.data.batches import Crops
+from rscount.training.data import feed, few_labels
+from rscount.training.data.batches import Batch, Crops
 from rscount.training.data.cache import CachedRegion
 from rscount.training.data.few_labels import folds_of
 from rscount.training.data.unlabelled import unlabelled_windows
 from rscount.training.loop import Loop
 from rscount.training.recipe import make_recipe
+from rscount.training.teaching import lessons, tuning
+from rscount.training.teaching.labelling import look_at
 from rscount.training.teaching.lessons import Teaching
 
 RGB = InputSpec(("red", "green", "blue"), 0.5)
@@ -84,6 +89,63 @@ def test_the_teacher_labels_unlabelled_ground_and_the_student_counts(clicks, tin
     )
     assert load_teacher_head(result.model)
     assert str(tiny_dinov2) not in json.dumps(result.model.card.training)
+
+
+@pytest.mark.parametrize("rate", [0, 1e-3])
+def test_fresh_crops_change_dinov2_only_if_asked(discs, tiny_dinov2, monkeypatch, rate):
+    monkeypatch.setattr(few_labels, "_FEW_IN_VALIDATION", 1)
+    monkeypatch.setattr(tuning, "_CROP", 64)
+    seen = []
+
+    def spy(teacher, *others):
+        seen.append(teacher._dinov2.model.encoder.layer[-1].mlp.fc1.weight.float())
+        return look_at(teacher, *others)
+
+    monkeypatch.setattr(lessons, "look_at", spy)
+    settings = {
+        "teacher_steps": 60,
+        "teacher_rate": rate,
+        "steps": 10,
+        "echoes": 4,
+        "precision": "float32",
+    }
+    result = rscount.train(discs, pretrained_file=tiny_dinov2, **settings)
+    stored = safetensors.torch.load_file(tiny_dinov2)["encoder.layer.1.mlp.fc1.weight"]
+    assert torch.equal(seen[0], stored) == (rate == 0)
+    assert result.to_dict()["taught"]["f1"] > 0.8
+
+
+def test_few_labels_cannot_score_a_teacher_on_fresh_crops(clicks):
+    with pytest.raises(rscount.RscountError, match="teacher_steps needs"):
+        rscount.train("data", teacher_steps=10)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
+def test_workers_feed_the_batches_that_one_process_does(discs, monkeypatch):
+    recipe = make_recipe()
+    own = feed.Feed([Crops(regions_of(load_dataset(discs), recipe), recipe)], 2, 3.0)
+    orders, cpu = [feed.Order(step) for step in range(5)], torch.device("cpu")
+    alone = list(own.batches(orders, cpu))
+    monkeypatch.setattr(feed, "_workers_for", lambda _: 2)
+    for ours, theirs in zip(alone, own.batches(iter(orders), cpu), strict=True):
+        assert torch.equal(ours.pixels, theirs.pixels)
+        assert torch.equal(ours.targets.maps[0], theirs.targets.maps[0])
+        assert ours.targets.maps[0].max() > 0.5
+
+
+def test_an_echo_has_the_maps_of_its_points_facing_that_way():
+    points = np.zeros(2, POINT)
+    points["xy"], points["size"], points["weight"] = [(13, 21.5), (47, 38.3)], 14, 1
+    points["elongation"] = (0.3, 0.2), (-0.1, 0.4)
+    known = torch.ones(1, 16, 16)
+    maps = Targets([points], known).drawn(1, 3)
+    batch = Batch(maps[0].expand(1, 3, 16, 16), Targets([points], known, maps))
+    swap = np.eye(2)[::-1]
+    for way, change in ((1, (swap, 0)), (2, (-np.eye(2), 64)), (3, (-swap, 64))):
+        echo, wanted = feed._echo(batch, way), Targets([moved(points, *change)], known).drawn(1, 3)
+        assert torch.allclose(echo.pixels[:, :1], wanted[0], atol=1e-4)
+        for ours, theirs in zip(echo.targets.maps, wanted, strict=True):
+            assert torch.allclose(ours * wanted[0], theirs * wanted[0], atol=1e-3)
 
 
 def test_without_the_download_training_says_so_and_trains_on_every_label(clicks, caplog):

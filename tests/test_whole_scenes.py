@@ -175,9 +175,11 @@ def test_a_raw_band_of_a_vrt_that_is_cut_short(tmp_path, model, scene):
         <SourceFilename relativeToVRT="1">band.raw</SourceFilename>
         </VRTRasterBand></VRTDataset>""",
     )
-    run_json("predict", "raw.vrt", "--model", model)
+    run_json("predict", "raw.vrt", "--model", model, "--gsd", 0.5)
     cut("band.raw", 0.9)
-    assert_refused(run("predict", "raw.vrt", "--model", model), "band.raw", "138,600 bytes")
+    assert_refused(
+        run("predict", "raw.vrt", "--model", model, "--gsd", 0.5), "band.raw", "138,600 bytes"
+    )
 
 
 @pytest.mark.parametrize(

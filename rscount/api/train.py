@@ -220,6 +220,10 @@ def _open_unlabelled(
 def _trained_images(dataset: Dataset, recipe: Recipe) -> list[LabelledImage]:
     """Those that the model will learn from. Refuses labels that leave nothing to score."""
     if recipe.rules.adapts_to_data and has_few_labels(dataset):
+        if recipe.teacher_steps:
+            raise SettingError(
+                "teacher_steps needs enough labels for a validation split. Leave it out."
+            )
         usable = without_scant_test_split(dataset)
         images = usable.split("train") + usable.split("val")
         if sum(image.objects.total for image in images) < _FEWEST_LABELS:

@@ -196,7 +196,7 @@ _PAPER = Preset(
         "validations": 300,
         "threshold": 0.5,
     },
-    unused=frozenset(),
+    unused=frozenset({"echoes"}),
     length=RunLength(epochs=3000, epochs_by_layout={"RSOC buildings": 1500}),
     adapts_to_data=False,
     weight_spread=0.01,

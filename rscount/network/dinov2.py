@@ -38,7 +38,7 @@ _TOP_DOWN = Branch((), neck=64, head=(32,), top_down=(("conv32",), ()))
 
 
 class Dinov2(nn.Module):
-    """From pixels to tokens. It is never trained."""
+    """From pixels to tokens. Its weights are frozen."""
 
     def __init__(self, file: Path, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__()
@@ -49,14 +49,13 @@ class Dinov2(nn.Module):
         self._read_after = {math.ceil(depth * 2 / 3), depth}
         self.channels: int = self.model.config.hidden_size * len(self._read_after)
 
-    @torch.no_grad()
     def forward(self, pixels: Tensor) -> Tensor:
         """B×C×H×W pixels from 0 to 255 as B×channels×H/8×W/8."""
         rows, cols = pixels.shape[2] // TOKEN, pixels.shape[3] // TOKEN
         patch = self.model.config.patch_size
         colours = _normalised(pixels[:, [band % pixels.shape[1] for band in range(3)]])
         enlarged = functional.interpolate(colours, (rows * patch, cols * patch), mode="bicubic")
-        x, read = self.model.embeddings(enlarged.to(self.dtype)), []
+        x, read = self.model.embeddings(enlarged.to(self.model.dtype)), []
         for number, layer in enumerate(self.model.encoder.layer, 1):
             x = layer(x)
             if number in self._read_after:

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from rscount.model.architecture import GRID
 from rscount.network.heads import Maps
-from rscount.network.targets import Targets, target_maps
+from rscount.network.targets import Targets
 
 # P2PNet's own values.
 BACKGROUND_WEIGHT = 0.5
@@ -64,9 +64,7 @@ def peak_loss(maps: Maps, targets: Targets, sigma: float) -> Tensor:
 
     `sigma` is the Gaussian's spread for objects of unknown size.
     """
-    wanted = target_maps(targets.points, tuple(maps.logits.shape), sigma)
-    tensors = [torch.from_numpy(each).to(maps.logits.device) for each in wanted]
-    return peak_loss_to(maps, tensors, targets.known)
+    return peak_loss_to(maps, targets.drawn(maps.logits.shape[1], sigma), targets.known)
 
 
 def peak_loss_to(maps: Maps, wanted: Sequence[Tensor], known: Tensor) -> Tensor:

@@ -1,10 +1,12 @@
 """Labels as a network is taught them: points with sizes, and the maps that those stand for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
+import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
@@ -41,9 +43,20 @@ class Targets:
     """For each crop, in its pixels."""
     known: Tensor
     """B×h×w: 1 on cells whose labels are complete, 0 on those that must teach nothing."""
+    maps: Sequence[Tensor] = ()
+    """Their `TargetMaps`, where those have been drawn ahead."""
 
     def first(self, crops: int) -> "Targets":
-        return Targets(self.points[:crops], self.known[:crops])
+        return Targets(self.points[:crops], self.known[:crops], [m[:crops] for m in self.maps])
+
+    def on(self, device: torch.device | str) -> "Targets":
+        return Targets(self.points, self.known.to(device), [m.to(device) for m in self.maps])
+
+    def drawn(self, classes: int, sigma: float) -> Sequence[Tensor]:
+        if self.maps:
+            return self.maps
+        maps = target_maps(self.points, (len(self.points), classes, *self.known.shape[1:]), sigma)
+        return [torch.from_numpy(each).to(self.known.device) for each in maps]
 
 
 class TargetMaps(NamedTuple):

@@ -61,7 +61,7 @@ class Polygons:
 @dataclass(frozen=True)
 class ZoneCounts:
     layer: VectorLayer
-    figures: dict[str, pa.Array]  # type: ignore[type-arg]
+    figures: dict[str, pa.Array]
     """By field name. The first is the `count` or the `estimate`, and one is `per_ha`."""
     outside: int
     """Objects that are in no zone."""

@@ -4,7 +4,9 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from itertools import count
 from statistics import fmean
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ from rscount.support.units import describe_seconds
 from rscount.training.checkpoint import Checkpoint, Progress
 from rscount.training.data.batches import Batch, Crops
 from rscount.training.data.cache import CachedRegion
+from rscount.training.data.feed import Feed, Order
 from rscount.training.objective import Objective, Stage, stage_at
 from rscount.training.optimiser import optimiser_tensors, optimisers_for, restore_optimiser
 from rscount.training.schedule import Schedule, learning_rate
@@ -48,9 +51,13 @@ class Curriculum(NamedTuple):
     early_crops: Crops | None = None
     """To train on until then, where `crops` show the held-out regions too."""
 
-    def crops_at(self, progress: float) -> Crops:
-        is_early = progress < self.held_out_until
-        return self.early_crops if is_early and self.early_crops else self.crops
+    def is_early(self, progress: float) -> bool:
+        return self.early_crops is not None and progress < self.held_out_until
+
+    @property
+    def sources(self) -> list[Crops]:
+        """Indexed by `is_early`."""
+        return [self.crops, self.early_crops or self.crops]
 
 
 class Loop:
@@ -104,10 +111,13 @@ class Loop:
         saved = time.monotonic()
         origin, scoring = saved - state.seconds, 0.0
         progress = schedule.progress(state.step, state.seconds)
-        with progress_bar(show_progress, "Training", 1, initial=progress, bar_format=_BAR) as bar:
+        with (
+            progress_bar(show_progress, "Training", 1, initial=progress, bar_format=_BAR) as bar,
+            closing(self._batches()) as batches,
+        ):
             while progress < 1 or state.best is None:
                 started, stage = time.monotonic(), stage_at(self._recipe, progress, state.step)
-                losses.append(self._step(stage, progress))
+                losses.append(self._step(next(batches), stage, progress))
                 state.step, state.seconds = state.step + 1, time.monotonic() - origin
                 durations.append(time.monotonic() - started)
                 if state.step == first_step + 2 * cycle:  # The first steps build kernels.
@@ -151,9 +161,20 @@ class Loop:
                 kept, state.best = blend, state.best | scores | {"blend": share}
         return kept
 
-    def _step(self, stage: Stage, progress: float) -> Tensor:
-        crops, rate = self._curriculum.crops_at(progress), learning_rate(self._recipe, progress)
-        batch = crops.batch(self._state.step, self._device, self._state.hard)
+    def _batches(self) -> Generator[Batch]:
+        state, curriculum, network = self._state, self._curriculum, self._network
+
+        def order(step: int) -> Order:
+            is_early = curriculum.is_early(self._schedule.progress(step, state.seconds))
+            return Order(step, is_early, tuple(state.hard))
+
+        sigma = self._objective.sigma if network.architecture.heads == "peaks" else None
+        feed = Feed(curriculum.sources, network.student.head.classes, sigma, self._recipe.echoes)
+        return feed.batches(map(order, count(state.step)), self._device)
+
+    def _step(self, batch: Batch, stage: Stage, progress: float) -> Tensor:
+        crops = self._curriculum.sources[self._curriculum.is_early(progress)]
+        rate = learning_rate(self._recipe, progress)
         terms, scores = self._objective(batch, stage)
         if crops.sampler.is_sparse:
             self._note_hard_ground(batch, scores)

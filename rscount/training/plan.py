@@ -61,7 +61,8 @@ class Plan:
             inherited = input_spec_of(card)
             if not set(map(class_key, dataset.classes)) & set(map(class_key, card.classes)):
                 inherited = replace(inherited, gsd=None)
-        whole_cells = math.ceil(recipe.crop / architecture.stride) * architecture.stride
+        # A batch norm needs more than one cell.
+        whole_cells = max(2, math.ceil(recipe.crop / architecture.stride)) * architecture.stride
         recipe = msgspec.structs.replace(recipe, crop=whole_cells)
         choice = choose_input_spec(images, recipe, inherited)
         adapts = recipe.rules.adapts_to_data

@@ -33,8 +33,10 @@ _OF_THE_SHARED_TEACHER = frozenset({
     "feature_loss", "relation_loss", "feature_groups", "feature_weight", "relation_weight",
     "score_weight", "teacher_share", "teacher_every",
 })  # fmt: skip
-_OF_THE_DINOV2_TEACHER = frozenset({"unlabelled_share", "token_weight"})
-_OF_STEADY_CROPS = frozenset({"jpeg_share", "distortion", "blank_share"})
+_OF_THE_DINOV2_TEACHER = frozenset(
+    {"unlabelled_share", "token_weight", "teacher_steps", "teacher_rate"}
+)
+_OF_STEADY_CROPS = frozenset({"upright_share", "jpeg_share", "distortion", "blank_share"})
 
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -56,6 +58,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     teacher: TeacherName
     unlabelled_share: Annotated[float, Meta(ge=0, le=0.95)] | None = None
     token_weight: Weight = 0.8
+    teacher_steps: Count | None = None
+    teacher_rate: Weight = 0.0
     mode: Mode = "online"
     feature_loss: FeatureLoss = "mse"
     relation_loss: RelationLoss = "rir"
@@ -69,9 +73,11 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     crop: Annotated[int, Meta(ge=32, le=1024, multiple_of=16)]
     batch: Annotated[int, Meta(ge=1, le=1024)]
+    echoes: Literal[1, 2, 3, 4] = 1
     crops_per_image: Count | None
     zoom: tuple[Zoom, Zoom]
     augmentation: Literal["steady", "flips"]
+    upright_share: Annotated[float, Meta(ge=0, le=1)] | None = None
     jpeg_share: Annotated[float, Meta(ge=0, le=1)] = 0.3
     distortion: Annotated[float, Meta(ge=0, le=2)] = 1.0
     blank_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.03
@@ -134,6 +140,8 @@ class Settings(TypedDict, total=False):
     teacher: TeacherName | None
     unlabelled_share: float | None
     token_weight: float
+    teacher_steps: int | None
+    teacher_rate: float
     mode: Mode
     feature_loss: FeatureLoss
     relation_loss: RelationLoss
@@ -146,9 +154,11 @@ class Settings(TypedDict, total=False):
     teacher_every: int
     crop: int
     batch: int
+    echoes: Literal[1, 2, 3, 4]
     crops_per_image: int | None
     zoom: tuple[float, float]
     augmentation: Literal["steady", "flips"]
+    upright_share: float | None
     jpeg_share: float
     distortion: float
     blank_share: float
@@ -216,6 +226,8 @@ def _refuse_what_does_not_apply(recipe: Recipe, asked: Mapping[str, Any]) -> Non
         unused |= dict.fromkeys(_SET_BY_A_START, "a model that is fine-tuned")
     if recipe.threshold != "balanced":
         unused["surplus"] = "a fixed threshold"
+    if recipe.teacher_steps is None:
+        unused["teacher_rate"] = "a teacher with no teacher_steps"
     if recipe.augmentation == "flips":
         unused |= dict.fromkeys(_OF_STEADY_CROPS, "crops that are only flipped")
     if recipe.teacher == "dinov2":

@@ -179,7 +179,7 @@ class _Run:
         windows = unlabelled_windows(
             self._dataset, unlabelled, plan.sight, recipe.bands, budget.pixels
         )
-        if not windows:
+        if not windows and not recipe.teacher_steps:
             log.info(
                 "All the imagery has labels, so the teacher has nothing to add. --unlabelled "
                 "gives it more, such as the scene that you will count."
@@ -191,6 +191,8 @@ class _Run:
             self._state.plan = replace(plan, recipe=shared)
             return []
         regions = self._cache.unlabelled(windows)
+        if recipe.teacher_steps:  # Such a teacher is steadier than the labels themselves.
+            regions += labelled
         if weights is not None:
             teaching = Teaching(plan, card, budget, self._device, start, self._progress)
             checkpoint.save_lessons(teaching.run(weights, labelled, held_out, regions))
@@ -198,7 +200,7 @@ class _Run:
         assert self._state.teacher is not None
         log.info(
             "The teacher has F1 %.3f on labels that it had not seen, and found %s in %.3g "
-            "megapixels with no labels.",
+            "megapixels.",
             self._state.teacher.scores["f1"],
             counted(sum(int((c.points["weight"] > 0.5).sum()) for c in taught), "object"),
             sum(cached.area for cached in taught) / 1e6,

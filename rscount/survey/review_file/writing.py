@@ -117,7 +117,7 @@ def _failing_as_os_error() -> Iterator[None]:
 def _plots(design: Design, first: int) -> _Features:
     """Those after the `first` few."""
     draws = design.draws[first:]
-    fields: dict[str, pa.Array] = {  # type: ignore[type-arg]
+    fields: dict[str, pa.Array] = {
         "plot": pa.array(range(first + 1, len(design.draws) + 1), pa.int32()),
         "checked": pa.array([False] * len(draws)),
         "predicted": pa.array([sum(draw.predicted) for draw in draws], pa.int32()),

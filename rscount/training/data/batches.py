@@ -49,6 +49,14 @@ class Batch(NamedTuple):
     tokens: Tensor | None = None
     """B×channels×H/8×W/8 of the teacher's, zero on ground that it did not see."""
 
+    def on(self, device: torch.device | str) -> "Batch":
+        """A packed batch, as floats on that device."""
+        return self._replace(
+            pixels=self.pixels.to(device).float(),
+            targets=self.targets.on(device),
+            tokens=None if self.tokens is None else self.tokens.to(device).float(),
+        )
+
 
 class _Crop(NamedTuple):
     pixels: Bytes
@@ -76,7 +84,8 @@ class Crops:
         usual = min(_TAUGHT_WITH_FEW if self.are_few else _TAUGHT_WITH_MANY, by_area)
         self._taught_share = usual if recipe.unlabelled_share is None else recipe.unlabelled_share
         self._is_steady = recipe.augmentation == "steady"
-        self._upright = _UPRIGHT_WITH_FEW if self.are_few else _UPRIGHT_WITH_MANY
+        upright = _UPRIGHT_WITH_FEW if self.are_few else _UPRIGHT_WITH_MANY
+        self._upright = upright if recipe.upright_share is None else recipe.upright_share
 
     @property
     def steps_an_epoch(self) -> float:
@@ -84,9 +93,11 @@ class Crops:
         taught = self._taught_sampler
         return self.sampler.steps_an_epoch + (0 if taught is None else taught.steps_an_epoch)
 
-    def batch(
-        self, step: int, device: torch.device | str = "cpu", hard: Sequence[CropPosition] = ()
-    ) -> Batch:
+    def batch(self, step: int, device: torch.device | str = "cpu") -> Batch:
+        return self.packed(step).on(device)
+
+    def packed(self, step: int, hard: Sequence[CropPosition] = ()) -> Batch:
+        """With pixels and tokens as bytes, which is a quarter as much to move."""
         recipe = self._recipe
         rng = np.random.default_rng([recipe.seed, 0, step])
         has_consistency_view = self._is_steady and recipe.agreement_weight > 0 and recipe.batch > 1
@@ -105,11 +116,11 @@ class Crops:
             crops = [self._degraded(crop, rng) for crop in crops]
         pixels, points, known, _ = zip(*crops, strict=True)
         return Batch(
-            torch.from_numpy(np.stack(pixels)).to(device).permute(0, 3, 1, 2).float(),
-            Targets(list(points), torch.from_numpy(np.stack(known)).to(device).float()),
+            torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2),
+            Targets(list(points), torch.from_numpy(np.stack(known)).float()),
             positions,
             has_consistency_view,
-            _stacked_tokens(crops, device),
+            _stacked_tokens(crops),
         )
 
     def _cut(
@@ -159,12 +170,12 @@ class Crops:
         return _Crop(pixels, points, crop.known.T)
 
 
-def _stacked_tokens(crops: Sequence[_Crop], device: torch.device | str) -> Tensor | None:
+def _stacked_tokens(crops: Sequence[_Crop]) -> Tensor | None:
     own = {number: crop.tokens for number, crop in enumerate(crops) if crop.tokens is not None}
     if not own:
         return None
-    stacked = np.zeros((len(crops), *own[min(own)].shape), np.float32)
+    stacked = np.zeros((len(crops), *own[min(own)].shape), np.int8)
     for number, tokens in own.items():
         has_ground = crops[number].pixels[TOKEN // 2 :: TOKEN, TOKEN // 2 :: TOKEN].any(2)
-        stacked[number] = tokens * np.expand_dims(has_ground, -1)
-    return torch.from_numpy(stacked).to(device).permute(0, 3, 1, 2)
+        stacked[number] = tokens.round() * np.expand_dims(has_ground, -1)
+    return torch.from_numpy(stacked).permute(0, 3, 1, 2)

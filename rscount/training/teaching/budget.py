@@ -20,8 +20,8 @@ _CROPS = (240, 2400)
 _CROPS_AN_OBJECT = 0.5
 _HEAD_STEPS_A_CROP = 1.0
 """Each crop is then seen about eight times."""
-_PIXELS_A_STEP = 2500
-"""Of unlabelled ground, so that the student passes over it about thirty times."""
+_PASSES = 60
+"""A run's crops hold this many times the unlabelled ground, and about half of them show it."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Budget:
         return cls(
             crops=math.ceil(crops * effort),
             head_steps=math.ceil(crops * effort * _HEAD_STEPS_A_CROP),
-            pixels=steps * _PIXELS_A_STEP,
+            pixels=steps * recipe.batch * recipe.crop**2 / _PASSES,
             seconds=seconds * _SHARE_OF_TIME,
         )
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rscount.network.dinov2 import TOKEN, Dinov2, Dinov2Head
 from rscount.network.point_losses import peak_loss_to
-from rscount.network.targets import target_maps
+from rscount.network.targets import Targets
 from rscount.training.data.batches import Crops
 from rscount.training.data.cache import CachedRegion
 from rscount.training.optimiser import optimisers_for
@@ -32,7 +32,7 @@ class Examples:
 
     tokens: Tensor
     pixels: Tensor
-    targets: list[Tensor]
+    targets: Sequence[Tensor]
     known: Tensor
     regions: NDArray[np.intp]
     """Which region each was cut from."""
@@ -66,11 +66,10 @@ def make_examples(
         if deadline.used >= 1:
             break
     all_known = torch.cat(known)
-    targets = target_maps(points, (len(points), classes, *all_known.shape[1:]), plan.sigma)
     return Examples(
         tokens[: len(points)],
         torch.cat(pixels),
-        [torch.from_numpy(each) for each in targets],
+        Targets(points, all_known).drawn(classes, plan.sigma),
         all_known,
         np.array(sources),
     )

@@ -1,6 +1,7 @@
 """The teacher's whole turn, before the student's: learn, be scored, and label."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from rscount.training.start import Start
 from rscount.training.teaching.budget import Budget, Deadline
 from rscount.training.teaching.head_fitting import fit_head, make_examples
 from rscount.training.teaching.labelling import as_labels, as_tokens, look_at
+from rscount.training.teaching.tuning import train_on_fresh_crops
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,8 @@ _FOR_HEADS = 0.3
 _FOR_SCORING = 0.25
 _ENOUGH_TO_SCORE = 1000
 """Objects. They set a threshold to within a few per cent of the count."""
+_FOR_SUMMARY = 240
+"""Crops whose tokens show the principal axes."""
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
 
 
@@ -75,7 +79,11 @@ class Teaching:
             def tick(share: float, first: float, last: float) -> None:
                 bar.update(first + min(share, 1) * (last - first) - bar.n)
 
-            heads, summary = self._fit_heads(dinov2, labelled, folds, deadline, tick)
+            if self.plan.recipe.teacher_steps:
+                heads, summary, kept = self._train_at_length(dinov2, labelled, tick)
+            else:
+                heads, summary = self._fit_heads(dinov2, labelled, folds, deadline, tick)
+                kept = heads[0].state_dict()
             unseen = list(zip(labelled, folds.tolist(), strict=True))
             if held_out:
                 unseen = [(cached, 0) for cached in held_out]
@@ -92,7 +100,31 @@ class Teaching:
                 tick(max(done / len(order), deadline.used), 0.55, 1)
                 if deadline.used >= 1:
                     break
-        return Lessons(points, tokens, scores, heads[0].state_dict(), time.monotonic() - started)
+        return Lessons(points, tokens, scores, kept, time.monotonic() - started)
+
+    def _new_head(self, dinov2: Dinov2, number: int) -> Dinov2Head:
+        card = self.card
+        torch.default_generator.manual_seed(self.plan.recipe.seed + number)
+        has_sizes = card.architecture.has_sizes
+        head = Dinov2Head(dinov2.channels, len(card.bands), len(card.classes), has_sizes)
+        if self.start is not None:
+            self.start.lend_to_head(head)
+        head.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return head
+
+    def _train_at_length(
+        self,
+        dinov2: Dinov2,
+        labelled: Sequence[CachedRegion],
+        tick: Callable[[float, float, float], None],
+    ) -> tuple[list[Dinov2Head], TokenSummary, dict[str, Tensor]]:
+        """One head; and the weights to keep of it, which suit DINOv2 as it is downloaded."""
+        plan, head = self.plan, self._new_head(dinov2, 0)
+        kept = train_on_fresh_crops(dinov2, head, labelled, plan, lambda done: tick(done, 0, 0.5))
+        sample = make_examples(
+            dinov2, labelled, plan, head.head.classes, _FOR_SUMMARY, Deadline(math.inf), float
+        )
+        return [head], TokenSummary(sample.tokens), kept
 
     def _fit_heads(
         self,
@@ -118,12 +150,7 @@ class Teaching:
         for fold in range(count):
             others = np.flatnonzero(folds[examples.regions] != fold)
             chosen = others if len(others) else np.arange(len(examples.regions))
-            torch.default_generator.manual_seed(self.plan.recipe.seed + fold)
-            has_sizes = card.architecture.has_sizes
-            head = Dinov2Head(dinov2.channels, len(card.bands), len(card.classes), has_sizes)
-            if self.start is not None:
-                self.start.lend_to_head(head)
-            head.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            head = self._new_head(dinov2, fold)
             own_time = for_heads.part(1 / (count - fold))
             fit_head(head, examples, chosen, self.plan, budget.head_steps, own_time)
             heads.append(head)
