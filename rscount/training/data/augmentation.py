@@ -98,14 +98,22 @@ def degrade(crop: Bytes, strength: float, jpeg_share: float, rng: Generator) -> 
     return degraded
 
 
-def cut_off_a_side(crop: Bytes, points: Points, rng: Generator) -> tuple[Bytes, Points]:
-    """The crop with a slanting collar."""
+def cut_off_a_side(
+    crop: Bytes, points: Points, rng: Generator, cover: Bytes | int = 0
+) -> tuple[Bytes, Points]:
+    """The crop with a slanting collar, or with that side under `cover`."""
     side = len(crop)
     angle, distance = rng.uniform(0, 2 * np.pi), rng.uniform(0, side / 2)
     normal = np.array([np.cos(angle), np.sin(angle)])
     centres = np.arange(side) + 0.5 - side / 2
     is_ground = centres * normal[0] + centres[:, None] * normal[1] <= distance
-    return crop * is_ground[..., None], points[(points["xy"] - side / 2) @ normal <= distance]
+    covered = np.where(is_ground[..., None], crop, cover)
+    return covered, points[(points["xy"] - side / 2) @ normal <= distance]
+
+
+def cloud(crop: Bytes, rng: Generator) -> Bytes:
+    """White cover for a crop, through which a little of it may show."""
+    return (rng.uniform(205, 275) + rng.uniform(0, 0.3) * crop).clip(0, 253).astype(np.uint8)
 
 
 def blank_ground(side: int, bands: int, rng: Generator) -> Bytes:

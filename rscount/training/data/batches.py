@@ -160,8 +160,11 @@ class Crops:
             pixels, points, known, tokens = blank, np.empty(0, POINT), np.ones_like(known), None
         strength = recipe.distortion * rng.uniform(_MILDEST, 1)
         pixels = augmentation.degrade(pixels, strength, recipe.jpeg_share, rng)
-        if rng.random() < _COLLAR_SHARE:
+        if (edge := rng.random()) < _COLLAR_SHARE:
             pixels, points = augmentation.cut_off_a_side(pixels, points, rng)
+        elif edge < _COLLAR_SHARE + recipe.blank_share:  # The edge of a cloud is no roof's.
+            cover, tokens = augmentation.cloud(pixels, rng), None
+            pixels, points = augmentation.cut_off_a_side(pixels, points, rng, cover)
         return _Crop(pixels, points, known, tokens)
 
     def _consistency_view(self, crop: _Crop, rng: Generator) -> _Crop:

@@ -54,8 +54,12 @@ def unlabelled_for_each_label(regions: Sequence[CachedRegion]) -> float:
     chosen = [regions[index] for index in rng.choice(len(regions), _WINDOWS, p=areas / areas.sum())]
     windows, known = _features(net, [(c, rng.random(2) * c.extent[2:]) for c in chosen])
     sample = [labels[index] for index in rng.permutation(len(labels))[:_LABELS]]
-    middle = slice(_WINDOW // GRID // 2 - 1, _WINDOW // GRID // 2 + 2)
-    around = _features(net, sample)[0][:, middle, middle]
+    # Features depend on where an object falls among the network's strides, so labels fall anywhere.
+    shifts = rng.integers(-_WINDOW // 4, _WINDOW // 4, (len(sample), 2))
+    places = [(cached, xy - shift) for (cached, xy), shift in zip(sample, shifts, strict=True)]
+    cells = (_WINDOW // 2 + shifts + GRID // 2) // GRID
+    seen = zip(_features(net, places)[0], cells, strict=True)
+    around = np.stack([window[y - 1 : y + 2, x - 1 : x + 2] for window, (x, y) in seen])
     ground = windows[known]
     if len(ground) < 2:
         return 1.0
