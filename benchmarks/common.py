@@ -95,9 +95,21 @@ def take_turns(commands: dict[Any, Sequence[object]], rounds: int) -> dict[Any, 
     return {name: sorted(run[name] for run in runs)[rounds // 2] for name in commands}
 
 
-def predicting(scene: Path | str, output: Path | None) -> tuple[object, ...]:
+def predicting(scene: Path | str, output: Path | None, model: str = "trees") -> tuple[object, ...]:
     written = () if output is None else ("-o", output, "--overwrite")
-    return *RSCOUNT, "predict", scene, "--model", "trees", "--json", "-q", *written
+    return *RSCOUNT, "predict", scene, "--model", model, "--json", "-q", *written
+
+
+def peer(venv: Path | str, *arguments: object) -> tuple[object, ...]:
+    return Path(venv, "bin/python"), Path(__file__).with_name("peers.py"), *arguments
+
+
+def geodeep(venv: Path | str, scene: Path, work: Path) -> tuple[object, ...]:
+    """It is told that the scene has its model's pixel size, so that it resamples nothing."""
+    if not (work / "yolo11n-int8.xml").exists():
+        measure(*peer(venv, "prepare", work))
+    options = "--resolution", 60, "-o", work / "boxes.geojson", "-q"
+    return Path(venv, "bin/geodeep"), scene, work / "yolo11n.onnx", *options
 
 
 def reading(scene: Path) -> tuple[object, ...]:

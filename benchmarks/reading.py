@@ -18,7 +18,6 @@ import rasterio
 import rasterio.shutil
 from common import (
     CROP,
-    RSCOUNT,
     TRANSFORM,
     arguments,
     measure,
@@ -151,8 +150,7 @@ def url(args: argparse.Namespace) -> Iterator[Row]:
 
 def jpeg(args: argparse.Namespace) -> Iterator[Row]:
     scene = args.data.parent / "scenes" / "banepa.tif"
-    output = "-o", args.work / "ours.gpkg", "--overwrite"
-    counting = *RSCOUNT, "predict", scene, "--model", "buildings", "--json", "-q", *output
+    counting = predicting(scene, args.work / "ours.gpkg", "buildings")
     ours, floor = take_turns({"ours": counting, "floor": reading(scene)}, args.rounds).values()
     notes = f"{ours.megabytes:.0f} MB, {json.loads(ours.output)['count']:,} buildings"
     yield row(scene.name, "GDAL only reading", ours.seconds, floor.seconds, notes)

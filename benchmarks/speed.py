@@ -6,7 +6,9 @@ from pathlib import Path
 from common import (
     RSCOUNT,
     arguments,
+    geodeep,
     measure,
+    peer,
     predicting,
     print_table,
     reading,
@@ -37,22 +39,6 @@ args = parser.parse_args()
 crops, work, sides = real_crops(args.data), args.work, (args.side, 4096, 2048)
 large, medium, small = (write_mosaic(work / f"mosaic-{n}.tif", crops, n, n) for n in sides)
 plain = write_mosaic(work / f"plain-{args.side}.tif", crops, args.side, args.side, compress=None)
-peers = args.peers / "bin/python", Path(__file__).with_name("peers.py")
-if not (work / "yolo11n-int8.xml").exists():
-    measure(*peers, "prepare", work)
-
-
-def geodeep(scene: Path) -> tuple[object, ...]:
-    return (
-        args.peers / "bin/geodeep",
-        scene,
-        work / "yolo11n.onnx",
-        "-o",
-        work / "boxes.geojson",
-        "-q",
-    )
-
-
 points = work / "points.geojson"
 commands = {
     ("rscount", args.side): predicting(large, points),
@@ -61,17 +47,17 @@ commands = {
     ("rscount, uncompressed file", args.side): predicting(plain, points),
     ("GDAL only reading", args.side): reading(large),
     ("rscount", 2048): predicting(small, points),
-    ("GeoDeep with YOLO11n", 2048): geodeep(small),
+    ("GeoDeep with YOLO11n", 2048): geodeep(args.peers, small, work),
     ("`rscount --help`", 0): (*RSCOUNT, "--help"),
     ("An empty Python", 0): (sys.executable, "-c", ""),
 }
 slow = {
-    ("GeoDeep with YOLO11n", args.side): geodeep(large),
-    ("SAHI with YOLO11n", 4096): (*peers, "sahi", medium, work),
+    ("GeoDeep with YOLO11n", args.side): geodeep(args.peers, large, work),
+    ("SAHI with YOLO11n", 4096): peer(args.peers, "sahi", medium, work),
 }
 taken = take_turns(commands, args.rounds) | take_turns(slow, 1)
 networks = {
-    "YOLO11n, OpenVINO int8": float(measure(*peers, "bare", work).output),
+    "YOLO11n, OpenVINO int8": float(measure(*peer(args.peers, "bare", work)).output),
     "The paper's student, torch": float(measure(sys.executable, "-c", PAPER_STUDENT).output),
 }
 

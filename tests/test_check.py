@@ -75,8 +75,9 @@ def tick_in_qgis(numbers, path="review.gpkg"):
         layers.plots.loc[layers.plots["plot"].isin(numbers), "checked"] = True
 
 
-def fill(scenes, model):
-    return fill_untouched_plots(Path("review.gpkg"), model, Settings([scenes], *[None] * 4))
+def fill(scenes, model, gsd=None):
+    settings = Settings([scenes], None, gsd, None, None)
+    return fill_untouched_plots(Path("review.gpkg"), model, settings)
 
 
 @pytest.fixture
@@ -254,7 +255,7 @@ def test_plain_images_are_filled_and_learnt_from_over_two_reviews(photos, model)
         return sum(image.objects.total for image in dataset.images)
 
     rscount.review(photos, plots=5)
-    assert fill(photos, model) == 5
+    assert fill(photos, model, 0.5) == 5
     with rscount.check(photos, browser=False) as served:
         for number in range(1, 6):
             plot = get(served, f"rounds/1/plots/{number}")
@@ -263,7 +264,7 @@ def test_plain_images_are_filled_and_learnt_from_over_two_reviews(photos, model)
         confirm(served, range(1, 6))
     Path("review.gpkg").rename("first.gpkg")
     rscount.review(photos, plots=5, seed=1)
-    fill(photos, model)
+    fill(photos, model, 0.5)
     tick_in_qgis(range(1, 5))
 
     first, second = (read_layers(path)[0] for path in ("first.gpkg", "review.gpkg"))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from drawn import assert_refused, run, run_json, save, write
+from drawn import assert_refused, run, run_json, save, save_picture, write
 from PIL import Image
 
 
@@ -57,6 +57,14 @@ def test_bad_input_gives_one_line_and_leaves_nothing(tmp_path, model, four_band_
 )
 def test_bad_usage_exits_2(arguments):
     assert run(*arguments.split()).exit_code == 2
+
+
+@pytest.mark.parametrize(("gsd", "is_fine"), [(0.1, True), (0.5, False)])
+def test_on_fine_imagery_trees_points_to_crowns(scene, gsd, is_fine):
+    options = "predict", save_picture(Path("a.png"), scene.pixels), "--gsd", gsd, "--model"
+    assert ("--model crowns" in run(*options, "trees").output) == is_fine
+    assert (run_json(*options, "trees")["advice"] is not None) == is_fine
+    assert run_json(*options, "crowns")["advice"] is None
 
 
 def test_the_model_is_the_option_then_the_variable_then_the_file_then_trees(

@@ -200,7 +200,7 @@ def test_train_names_its_labels_and_claims_no_class_that_it_never_saw(tmp_path, 
 
 def test_a_models_facts_do_not_show_the_total_that_its_threshold_was_set_to_give():
     shown = run("info", "buildings").stdout
-    assert "on 755 objects" in shown
+    assert f"on {rscount.info('buildings')['metrics']['true']:,} objects" in shown
     assert "counted" not in shown
 
 

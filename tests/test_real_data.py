@@ -52,6 +52,8 @@ def test_the_dota_sample():
     ("model", "name", "options", "least_f1"),
     [
         ("buildings", "inria-buildings", {"gsd": 0.3}, 0.6),
+        ("vehicles", "estonia-vehicles", {"gsd": 0.2, "classes": ["vehicle=car,bus,truck"]}, 0.85),
+        ("crowns", "forest-trees", {}, 0.6),
         ("trees", "urban-trees", {}, 0.7),
         ("trees-nir", "urban-trees", {}, 0.7),
     ],

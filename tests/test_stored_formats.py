@@ -10,15 +10,19 @@ from pathlib import Path
 
 import pytest
 import safetensors
-from drawn import assert_refused, assert_same_points, pixels_of, point_layer, run
+from drawn import assert_refused, assert_same_points, pixels_of, point_layer, run, scatter
 from reviews import STRIPS, check_plots, editing, make_survey, read_layers, save_zones
 
 import rscount
 from rscount.datasets.loading import DataOptions, load_dataset
+from rscount.imagery.pixels import Rect
 from rscount.model.file import load_model
+from rscount.network.dinov2 import Dinov2Head
 from rscount.network.onkl import OnKLNet
-from rscount.network.weights import load_network
+from rscount.network.weights import load_network, load_teacher_head
 from rscount.training.checkpoint import Checkpoint
+from rscount.training.data.cache import CachedRegion
+from rscount.training.teaching.labelling import sure_points
 
 STORED = Path(__file__).with_name("stored")
 
@@ -29,15 +33,37 @@ def test_a_model_of_format_1_counts_and_gives_its_network(scene):
     assert load_network(model).teacher.widths == [10, 10, 10]
 
 
-def test_a_checkpoint_of_format_1_opens_whole():
-    path = STORED / "format-1.safetensors"
-    with safetensors.safe_open(path, "pt") as stored:
+def stored_checkpoint(name):
+    with safetensors.safe_open(STORED / name, "pt") as stored:
         fingerprint = json.loads(stored.metadata()["progress"])["fingerprint"]
-    checkpoint = Checkpoint.load(path, fingerprint)
+    return Checkpoint.load(STORED / name, fingerprint)
+
+
+def test_a_checkpoint_of_format_1_opens_whole():
+    checkpoint = stored_checkpoint("format-1.safetensors")
     plan = checkpoint.progress.plan
     assert (checkpoint.progress.step, plan.recipe.steps, plan.sight.gsd) == (300, 300, 0.5)
     assert checkpoint.tensors.keys() == {"network", "optimiser", "muon", "best", "start"}
     OnKLNet(plan.architecture, 3, 1).load_state_dict(checkpoint.tensors["best"])
+
+
+def test_a_model_of_format_2_counts_and_gives_its_network_and_its_teachers_head(scene):
+    model = load_model(STORED / "format-2.rscount")
+    result = rscount.predict(scene.path, model=model)
+    assert_same_points(pixels_of(result), scene.points, within=2)
+    assert result.points["size"].median() == pytest.approx(4, rel=0.1)
+    assert load_network(model).student.widths == [8, 8, 8]
+    Dinov2Head(16, 3, 1, True).load_state_dict(load_teacher_head(model))
+
+
+def test_a_checkpoint_of_format_2_opens_whole():
+    checkpoint = stored_checkpoint("format-2.safetensors")
+    assert (checkpoint.progress.step, checkpoint.progress.plan.sight.is_levelled) == (400, True)
+    assert {"network", "muon", "best", "teacher_head"} <= checkpoint.tensors.keys()
+    unlabelled = CachedRegion(Path(), Rect(0, 0, 160, 160), 3, None, None, None)
+    [taught] = checkpoint.taught([unlabelled])
+    assert taught.tokens.shape == (20, 20, 64)
+    assert_same_points(sure_points(taught).points["xy"], scatter(160, 160, 3), within=3)
 
 
 def test_a_review_of_format_1_gives_its_estimate():
