@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 from PIL import Image
+from plantations import plantation
 from scipy import ndimage
-from sources import DRONE_SITES, Images, Sources
+from sources import DRONE_SITES, Images, Sources, name_of
 
 import rscount
 from rscount.datasets.types import LabelledImage
@@ -29,6 +30,7 @@ PIXEL_SIZES = {"buildings": 0.4, "vehicles": 0.2, "crowns": 0.25, "start": 0.3}
 LARGEST_TILE = 1024
 LARGE_VEHICLE = 36
 """Pixels of 20 cm, along a side of its box."""
+PLANTATIONS = 40
 VOID = 9
 """Pixels a side of black that is no shadow."""
 LABELLERS = {"building": "buildings", "vehicle": "vehicles", "tree": "crowns"}
@@ -118,10 +120,9 @@ def parts_of(model: str, sources: Sources) -> list[Part]:
         ]
     if model == "vehicles":
         vehicles = sources.estonian_vehicles
-        large, validation = (
-            around_large_objects(vehicles),
-            [i for i in vehicles if i.split == "val"],
-        )
+        large = around_large_objects(vehicles)
+        validation = [image for image in vehicles if image.split == "val"]
+        cities = [image for image in sources.inria if "tyrol" not in name_of(image)]
         return [
             Part("estonia", vehicles),
             Part("soft-estonia", [*busiest(vehicles, 8), *validation], sharpness=0.55),
@@ -129,11 +130,9 @@ def parts_of(model: str, sources: Sources) -> list[Part]:
                 Part(f"large-{zoom:.0%}"[:-1], large, zoom=zoom)
                 for zoom in (0.6, 0.75, 0.9, 1.1, 1.3)
             ),
-            *abroad,
-            banepa._replace(every=2),
-            Part("more-of-estonia", sources.more_of_estonia, False, 0.8),
-            Part("inria", busiest(sources.inria, 130)[::2], False, 0.9),
-            Part("wilds", some(sources.tree_tops_once, 100), False),
+            banepa._replace(every=5),
+            Part("inria", busiest(cities, 80)[::2], False, 0.9),
+            Part("wilds", some(sources.tree_tops_once, 40), False),
         ]
     return [
         Part("forest", sources.forest),
@@ -200,6 +199,17 @@ def write(part: Part, gsd: float, folder: Path) -> list[tuple[str, Path]]:
     return written
 
 
+def write_plantations(gsd: float, folder: Path) -> list[tuple[str, Path]]:
+    folder.mkdir()
+    files = [folder / f"plantation-{number}.png" for number in range(PLANTATIONS)]
+    for number, file in enumerate(files):
+        pixels, boxes = plantation(gsd, np.random.default_rng(number))
+        Image.fromarray(pixels).save(file)
+        shapes = [shape_of(shapely.box(*box), "tree", Rect(0, 0, 0, 0)) for box in boxes]
+        file.with_suffix(".json").write_text(json.dumps({"shapes": shapes}))
+    return [("train", file) for file in files]
+
+
 def add_model_labels(part: Part, gsd: float, folder: Path) -> None:
     """Each set labels one or two kinds of object. The bundled models label the other kinds."""
     own = {name for image in part.images for name in image.objects.classes}
@@ -236,6 +246,8 @@ def main() -> None:
         if part.is_labelled and args.model == "start":
             add_model_labels(part, gsd / part.zoom, labelled / part.name)
         tiles += own if part.is_labelled else []
+    if args.model == "crowns":
+        tiles += write_plantations(gsd, labelled / "plantations")
     for split in ("train", "val"):
         names = (file.stem for own, file in tiles if own == split)
         (labelled / f"{split}.txt").write_text("\n".join(names))

@@ -88,7 +88,8 @@ class Teaching:
             if held_out:
                 unseen = [(cached, 0) for cached in held_out]
             results = self._score(dinov2, heads, unseen, deadline.part(_FOR_SCORING))
-            thresholds = balanced_thresholds(results, len(self.card.classes))
+            classes, surplus = len(self.card.classes), self.plan.recipe.surplus
+            thresholds = balanced_thresholds(results, classes, surplus)
             scores = tally(results, thresholds).scores()
             log.debug("The teacher's thresholds are %s.", thresholds)
             teacher, points, tokens = Dinov2Teacher(dinov2, heads), {}, {}
