@@ -16,7 +16,7 @@ class Points(NamedTuple):
     crop: np.ndarray
     xy: np.ndarray
 
-    def where(self, is_kept: np.ndarray) -> "Points":
+    def where(self, is_kept: np.ndarray) -> Points:
         return Points(self.crop[is_kept], self.xy[is_kept])
 
     def plots(self, across: int) -> np.ndarray:

@@ -38,7 +38,7 @@ def buildings(name: str, gsd: float) -> np.ndarray:
     counted = count_images(engine, images, views, default_radius(images))
     rows = []
     for image, view, result in zip(
-        images, views, map(matched_inside, counted, images, views), strict=True
+        images, views, map(matched_inside, counted, images, views, strict=True), strict=True
     ):
         found, sides = result.found(model.card.thresholds), image.objects.sizes * gsd
         partners, candidates = result.partners(found), result.candidates(found)

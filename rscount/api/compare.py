@@ -63,7 +63,7 @@ class Comparison(Result):
     _features: Features = field(compare=False)
 
     @cached_property
-    def points(self) -> "geopandas.GeoDataFrame":
+    def points(self) -> geopandas.GeoDataFrame:
         """The rows of the output, each with its `status`."""
         import geopandas
 

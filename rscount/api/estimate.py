@@ -230,7 +230,7 @@ def _check_edits_are_saved(file: ReviewFile, run: NDArray[Any], chance: Floats) 
     if len(corrected):
         # How often would all the corrections fall in the first plots? Plots with more objects
         # or more ground need more of them, and have more of the chances.
-        is_suspect = (chance[:last].sum() / chance.sum()) ** len(corrected) < _BY_LUCK
+        is_suspect = float(chance[:last].sum() / chance.sum()) ** len(corrected) < _BY_LUCK
     else:
         is_suspect = marks.is_any_filled or not file.has_saved_points()
     if is_suspect and not marks.is_confirmed[last:].all():

@@ -159,7 +159,7 @@ def evaluate(
             results = count_images(engine, images, views, reach, progress=progress)
             if match == "radius":
                 return results
-            return list(map(matched_inside, results, images, views))
+            return list(map(matched_inside, results, images, views, strict=True))
 
         image_results, if_all_labelled = scored(images), None
         # The labels cannot tell empty ground from unlabelled ground, so both readings are scored.

@@ -40,7 +40,7 @@ class Prediction(Result):
     output: Path | None
     seconds: float
     table: PointTable
-    zones: "ZoneCounts | None" = None
+    zones: ZoneCounts | None = None
     left_out: list[LeftOut] = field(default_factory=list)
     """The files that were found with the scenes, but are not imagery or were named twice."""
     notes: tuple[str, ...] = ()
@@ -96,11 +96,11 @@ class Prediction(Result):
         return sum(areas) if len(areas) == len(self.scenes) else None
 
     @cached_property
-    def points(self) -> "geopandas.GeoDataFrame":
+    def points(self) -> geopandas.GeoDataFrame:
         """One row a point: `class`, `score`, `scene`, `col`, `row` and its geometry."""
         return self.table.to_frame()
 
-    def picture(self, size: int = _PICTURE_SIDE) -> "Image.Image":
+    def picture(self, size: int = _PICTURE_SIDE) -> Image.Image:
         """The points over the imagery, which is read again.
 
         Args:

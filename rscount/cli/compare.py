@@ -83,7 +83,7 @@ def compare(as_json: bool, progress: bool, no_shift: bool, **arguments: Any) -> 
     )
 
 
-def _describe_shift(result: "Comparison") -> str:
+def _describe_shift(result: Comparison) -> str:
     if result.shift is None:
         return "none found"
     east, north = result.shift

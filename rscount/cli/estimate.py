@@ -57,7 +57,7 @@ def estimate(as_json: bool, progress: bool, **arguments: Any) -> None:
         print_table(("Class", "Estimate", "Low", "High"), rows)
 
 
-def _print_zones(zones: "ZoneCounts", notes: Sequence[str]) -> None:
+def _print_zones(zones: ZoneCounts, notes: Sequence[str]) -> None:
     from rscount.survey.review_zones import ZONE_HEADER, describe_estimate
 
     rows = zones.rows()

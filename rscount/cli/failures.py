@@ -25,7 +25,7 @@ def failures_as_one_line() -> Iterator[None]:
     try:
         yield
         sys.stdout.flush()  # At exit it would be too late to say that this failed.
-    except (click.exceptions.Exit, SystemExit):
+    except click.exceptions.Exit, SystemExit:
         raise
     except click.ClickException as error:
         # A usage error repeats what was typed.

@@ -85,7 +85,7 @@ def predict(as_json: bool, **arguments: Any) -> None:
         print_summary(result, {name: arguments[key] for name, key in files.items()}, err=to_stdout)
 
 
-def print_summary(result: "Prediction", files: dict[str, str], *, err: bool = False) -> None:
+def print_summary(result: Prediction, files: dict[str, str], *, err: bool = False) -> None:
     from rscount.imagery.selection import describe_left_out
 
     scenes, model, card = result.scenes, result.model, result.model.card
@@ -119,7 +119,7 @@ def print_summary(result: "Prediction", files: dict[str, str], *, err: bool = Fa
         )
 
 
-def _scale(scene: "SceneCount", gsd: float | None) -> str:
+def _scale(scene: SceneCount, gsd: float | None) -> str:
     factor = " × ".join(dict.fromkeys(f"{scale:.3g}" for scale in scene.scale))
     resized = "not resized" if factor == "1" else f"resized by {factor}"
     if scene.scale_is_found:

@@ -48,7 +48,7 @@ def print_table(
     Console(stderr=err).print(table)
 
 
-def print_zones(zones: "ZoneCounts", *, err: bool = False) -> None:
+def print_zones(zones: ZoneCounts, *, err: bool = False) -> None:
     rows = zones.rows()
     header = ("Zone", "Count", "Surveyed", "Coverage", "A hectare")
     print_table(header, [describe_zone(row) for row in rows[:LISTED]], len(rows), err=err)

@@ -40,7 +40,7 @@ class Recheck(NamedTuple):
     """Of the turned copies."""
 
     @classmethod
-    def total(cls, parts: Iterable["Recheck"]) -> "Recheck":
+    def total(cls, parts: Iterable[Recheck]) -> Recheck:
         return cls(*map(sum, zip(cls(), *parts, strict=True)))
 
     @property

@@ -49,7 +49,7 @@ def _as_uploaded(name: str) -> str:
 
 
 def _shared_start(a: Sequence[str], b: Sequence[str]) -> int:
-    return sum(takewhile(bool, map(eq, a, b)))
+    return sum(takewhile(bool, map(eq, a, b, strict=False)))
 
 
 class Folder:

@@ -98,7 +98,7 @@ class LabelledImage:
             return self.region
         return shapely.box(0, 0, self.scene.width, self.scene.height)
 
-    def within(self, region: BaseGeometry) -> "LabelledImage | None":
+    def within(self, region: BaseGeometry) -> LabelledImage | None:
         """The part of this image in `region`, if any."""
         if region.contains(self.ground):
             return self

@@ -108,8 +108,8 @@ class Collar:
         is_collar[0] = False
         boxes = ndimage.find_objects(labels)
         for label in np.flatnonzero((sizes >= _LEAST_CELLS) & ~is_collar).tolist():
-            if label:
-                is_collar[label] = self._is_collar(labels, label, boxes[label - 1], cells)
+            if label and (box := boxes[label - 1]):
+                is_collar[label] = self._is_collar(labels, label, box, cells)
         if not is_collar.any():
             return pixels
         collar_cells = is_collar[labels]

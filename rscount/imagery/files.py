@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import rasterio
 from rasterio._env import set_proj_data_search_path
@@ -22,8 +22,6 @@ from rscount.imagery.links import as_text, name_for_gdal
 from rscount.support.environment import DATA_VARIABLES, wheel_proj_data
 
 PathLike = str | os.PathLike[str]
-_In = TypeVar("_In")
-_Out = TypeVar("_Out")
 
 _NEEDS_CONVERSION = {".ecw": "ECW", ".sid": "MrSID"}
 RASTER_ENDINGS = frozenset(
@@ -145,11 +143,13 @@ def _mend_proj_data() -> None:
         set_proj_data_search_path(str(folder))
 
 
-def for_other_threads(work: Callable[[_In], _Out], **settings: object) -> Callable[[_In], _Out]:
+def for_other_threads[In, Out](
+    work: Callable[[In], Out], **settings: object
+) -> Callable[[In], Out]:
     """`work`, under this thread's GDAL settings and `settings`. A new thread has none."""
     own = rasterio.env.getenv() if rasterio.env.hasenv() else {}
 
-    def work_with_settings(argument: _In) -> _Out:
+    def work_with_settings(argument: In) -> Out:
         with rasterio.Env():
             rasterio.env.setenv(**own | settings)  # Unlike `Env`, this takes credentials too.
             return work(argument)

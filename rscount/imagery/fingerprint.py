@@ -80,9 +80,9 @@ def _ask_version(address: str) -> list[str | None] | None:
         except HTTPError as error:
             if error.code < 500:  # GDAL may hold credentials that this request lacks.
                 break
-        except (InvalidURL, ValueError):
+        except InvalidURL, ValueError:
             break
-        except (OSError, HTTPException):
+        except OSError, HTTPException:
             continue
     return None
 

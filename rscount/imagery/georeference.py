@@ -162,7 +162,7 @@ class Georeference:
     def has_gaps(self) -> bool:
         return self._frame is not None and self._frame.area < self.width * self.height
 
-    def over(self, span: Rect, frame: BaseGeometry) -> "Georeference":
+    def over(self, span: Rect, frame: BaseGeometry) -> Georeference:
         """The same grid over another `span` of its pixels, of which files hold only `frame`."""
         wider = copy.copy(self)
         for cached in ("pixel_size", "_centre_x"):

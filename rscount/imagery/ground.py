@@ -48,7 +48,7 @@ class Ground:
         """What was guessed about the area of interest that it was cut to."""
         self._centre_x = self.raster.centre_x(self.crs)
 
-    def each_scene(self) -> list["Ground"]:
+    def each_scene(self) -> list[Ground]:
         return [Ground([part]) for part in self.parts]
 
     @cached_property

@@ -169,7 +169,7 @@ class _Contacts:
             left, top = map(round, corners[0])
             width, height = self._sizes[chip]
             on_grid = (left, top), (left + width, top), (left, top + height)
-            is_on_grid = max(map(math.dist, corners, on_grid)) <= _OFF_GRID
+            is_on_grid = max(map(math.dist, corners, on_grid, strict=True)) <= _OFF_GRID
             return Rect(left, top, left + width, top + height) if is_on_grid else None
 
         places, reached = {first: Rect(0, 0, *self._sizes[first])}, [first]

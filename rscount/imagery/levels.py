@@ -44,7 +44,7 @@ class Stretch:
     offsets: tuple[float, ...]
 
     @classmethod
-    def fit(cls, ground: NDArray[Any], target: Levels | None) -> "Stretch":
+    def fit(cls, ground: NDArray[Any], target: Levels | None) -> Stretch:
         """Match the levels of bands × N sampled ground values to those a model was trained on."""
         bands = len(ground)
         levels = measure_levels(ground)
@@ -60,7 +60,7 @@ class Stretch:
         return cls(tuple(gains), tuple(offsets))
 
     @classmethod
-    def levelling(cls, ground: NDArray[Any], *, are_bytes: bool) -> "Stretch":
+    def levelling(cls, ground: NDArray[Any], *, are_bytes: bool) -> Stretch:
         """Bring bands × N sampled ground values to one tone, whatever their unit, haze or cast.
 
         The first three bands share one gain, which keeps the colours of things against the ground.
@@ -81,7 +81,7 @@ class Stretch:
             out[:] = Image.fromarray(np.ascontiguousarray(band)).point(table.tolist())
         return stretched
 
-    def after(self, scales: Sequence[float], offsets: Sequence[float]) -> "Stretch":
+    def after(self, scales: Sequence[float], offsets: Sequence[float]) -> Stretch:
         """This stretch, for values that must first be scaled and offset, band by band."""
         gains = np.multiply(self.gains, scales)
         shifts = np.multiply(self.gains, offsets) + self.offsets

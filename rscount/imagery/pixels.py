@@ -32,33 +32,33 @@ class Rect(NamedTuple):
     def height(self) -> int:
         return self.bottom - self.top
 
-    def grown(self, margin: int) -> "Rect":
+    def grown(self, margin: int) -> Rect:
         return Rect(
             self.left - margin, self.top - margin, self.right + margin, self.bottom + margin
         )
 
-    def clipped(self, other: "Rect") -> "Rect":
+    def clipped(self, other: Rect) -> Rect:
         left, top = max(self.left, other.left), max(self.top, other.top)
         right, bottom = min(self.right, other.right), min(self.bottom, other.bottom)
         return Rect(left, top, max(left, right), max(top, bottom))
 
-    def overlaps(self, other: "Rect") -> bool:
+    def overlaps(self, other: Rect) -> bool:
         is_across = self.left < other.right and other.left < self.right
         return is_across and self.top < other.bottom and other.top < self.bottom
 
-    def within(self, outer: "Rect") -> tuple[slice, slice]:
+    def within(self, outer: Rect) -> tuple[slice, slice]:
         """The rows and columns of this rectangle in an array that holds `outer`."""
         return (
             slice(self.top - outer.top, self.bottom - outer.top),
             slice(self.left - outer.left, self.right - outer.left),
         )
 
-    def seen_from(self, outer: "Rect") -> "Rect":
+    def seen_from(self, outer: Rect) -> Rect:
         """This rectangle with the corner of `outer` as the origin."""
         left, top = self.left - outer.left, self.top - outer.top
         return Rect(left, top, left + self.width, top + self.height)
 
-    def split(self, width: int, height: int) -> list["Rect"]:
+    def split(self, width: int, height: int) -> list[Rect]:
         return [
             Rect(left, top, left + width, top + height).clipped(self)
             for top in range(self.top, self.bottom, height)
@@ -66,13 +66,13 @@ class Rect(NamedTuple):
         ]
 
     @classmethod
-    def covering(cls, rects: "Iterable[Rect]") -> "Rect":
+    def covering(cls, rects: Iterable[Rect]) -> Rect:
         """The smallest rectangle that holds them all."""
         lefts, tops, rights, bottoms = zip(*rects, strict=True)
         return cls(min(lefts), min(tops), max(rights), max(bottoms))
 
     @classmethod
-    def around(cls, bounds: "tuple[float, ...] | Floats", step: int = 1) -> "Rect":
+    def around(cls, bounds: tuple[float, ...] | Floats, step: int = 1) -> Rect:
         """The smallest rectangle on multiples of `step` that holds `bounds`."""
         low, high = np.floor(np.divide(bounds[:2], step)), np.ceil(np.divide(bounds[2:], step))
         return cls(*(int(edge) * step for edge in (*low, *high)))
@@ -84,7 +84,7 @@ class Pixels(NamedTuple):
     valid: Mask | None
     """Where there is ground; None when that is everywhere."""
 
-    def cut(self, rows: slice, cols: slice) -> "Pixels":
+    def cut(self, rows: slice, cols: slice) -> Pixels:
         """A copy of a part, so that the whole can be freed."""
         valid = None if self.valid is None else self.valid[rows, cols]
         kept = None if valid is None or valid.all() else valid.copy()

@@ -138,7 +138,7 @@ class Scene:
             )
 
     @property
-    def chips(self) -> "tuple[Scene, ...]":
+    def chips(self) -> tuple[Scene, ...]:
         """The rasters that points name: those of a mosaic, or else this one."""
         return (self,)
 
@@ -273,7 +273,7 @@ class Scene:
             return _DISTANT_HANDLES
         return reading_threads() if level == _HALF_SIZE and not self.is_striped else 1
 
-    def _another_handle(self) -> "Scene":
+    def _another_handle(self) -> Scene:
         other = copy.copy(self)
         other._open, other._open_mask, other._ahead = {}, None, None
         return other

@@ -29,7 +29,7 @@ class GroundBlock(NamedTuple):
     """The mask as compressed bits; None where all is ground."""
 
     @classmethod
-    def of(cls, rect: Rect, mask: Mask | None) -> "GroundBlock":
+    def of(cls, rect: Rect, mask: Mask | None) -> GroundBlock:
         if mask is None or mask.all():
             return cls(rect, None)
         return cls(rect, zlib.compress(np.packbits(mask).tobytes(), 1))
@@ -57,7 +57,7 @@ class SceneGround:
     """The area of interest, which the masks follow only to the nearest pixel."""
 
     @classmethod
-    def read(cls, view: View, region: BaseGeometry | None) -> "SceneGround":
+    def read(cls, view: View, region: BaseGeometry | None) -> SceneGround:
         """The ground that counting would survey. Only windows in `region` are read."""
         if region is None:
             windows = view.extent.split(*_WINDOW)
@@ -134,7 +134,7 @@ class SceneGround:
             moments[near] += inside[:, None] * shapely.get_coordinates(shapely.centroid(pieces))
         return pixels, moments / np.where(pixels > 0, pixels, 1)[:, None]
 
-    def without(self, others: Sequence["SceneGround"]) -> "SceneGround":
+    def without(self, others: Sequence[SceneGround]) -> SceneGround:
         """The ground that none of `others` has."""
         extents = [_pixels_within(extent_in(other.view, self.view)) for other in others]
         blocks = []

@@ -103,7 +103,7 @@ class View:
         """A cluster's workers are sent the stretch, so that each does not sample the scene."""
         return self.__dict__ | {"stretch": self.stretch}
 
-    def true_at(self, rect: Rect) -> "View":
+    def true_at(self, rect: Rect) -> View:
         """The view whose pixels have the model's ground size in this part of the scene.
 
         That is this one, but for a scene over so many degrees that one pixel size does not fit.
@@ -129,7 +129,7 @@ class View:
         return self._local_views[size]
 
     @classmethod
-    def to_look_at(cls, scene: Scene, scale: float = 1) -> "View":
+    def to_look_at(cls, scene: Scene, scale: float = 1) -> View:
         """The first three bands, for no model in particular."""
         bands = tuple(scene.bands.colours)[:3]
         return cls(scene, InputSpec(("",) * len(bands)), bands, scale)
@@ -140,7 +140,7 @@ class View:
         is_given = self._given_scale is not None and not self.scale_is_found
         return None if is_given else self.input_spec.gsd
 
-    def of(self, scene: Scene) -> "View":
+    def of(self, scene: Scene) -> View:
         """The same bands and scale of another scene: a chip of this one, or its mosaic."""
         scale, is_found = self._given_scale, self.scale_is_found
         return View(scene, self.input_spec, self.bands, scale, is_found=is_found)

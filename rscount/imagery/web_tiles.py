@@ -63,18 +63,18 @@ class Tile(NamedTuple):
     def __str__(self) -> str:
         return f"{self.zoom}/{self.x}/{self.y}"
 
-    def ancestor(self, zoom: int) -> "Tile":
+    def ancestor(self, zoom: int) -> Tile:
         """The tile of that coarser zoom which holds this one."""
         steps = self.zoom - zoom
         return Tile(zoom, self.x >> steps, self.y >> steps)
 
-    def place_in(self, ancestor: "Tile") -> BaseGeometry:
+    def place_in(self, ancestor: Tile) -> BaseGeometry:
         """Its square, where that of `ancestor` runs from 0 to 1."""
         share = 2.0 ** (ancestor.zoom - self.zoom)
         left, top = self.x * share - ancestor.x, self.y * share - ancestor.y
         return shapely.box(left, top, left + share, top + share)
 
-    def flipped(self) -> "Tile":
+    def flipped(self) -> Tile:
         """The same tile with its row counted from the other pole."""
         return self._replace(y=2**self.zoom - 1 - self.y)
 

@@ -27,7 +27,7 @@ class LayerSpec:
     stride: int
 
     @classmethod
-    def parse(cls, word: str) -> "LayerSpec":
+    def parse(cls, word: str) -> LayerSpec:
         match = _LAYER.fullmatch(word)
         if match is None:
             raise ValueError(f"unknown layer {word!r}")
@@ -52,7 +52,7 @@ class Branch:
     """Layers on the way back from the deepest group, at each group but the first, shallowest
     first. Only peak heads have such a path."""
 
-    def deepened(self) -> "Branch":
+    def deepened(self) -> Branch:
         """With one more block in each group: a shared teacher that can begin as this student."""
         groups = [(*words, f"basic{LayerSpec.parse(words[-1]).channels}") for words in self.groups]
         return replace(self, groups=tuple(groups))

@@ -59,7 +59,7 @@ class Model:
     @classmethod
     def from_bytes(
         cls, archive: bytes, name: str, path: Path | None = None, *, is_fallback: bool = False
-    ) -> "Model":
+    ) -> Model:
         try:
             plain = json.loads(_unpack(archive, "card", name))
             version = plain.pop("format")
@@ -124,7 +124,7 @@ def starting_model(name: str = _START) -> Model:
     return load_model(_shipped_folder() / (name + ENDING))
 
 
-def load_model(model: "Model | str | os.PathLike[str] | None" = None) -> Model:
+def load_model(model: Model | str | os.PathLike[str] | None = None) -> Model:
     """A file or a bundled name; else $RSCOUNT_MODEL, else ./model.rscount, else `trees`."""
     if isinstance(model, Model):
         return model

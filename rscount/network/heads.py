@@ -23,7 +23,7 @@ class Maps(NamedTuple):
     sizes: Tensor | None = None
     """B×3×h×w: the log of each object's size, and its elongation."""
 
-    def as_float(self) -> "Maps":
+    def as_float(self) -> Maps:
         sizes = None if self.sizes is None else self.sizes.float()
         return Maps(self.logits.float(), self.offsets.float(), sizes)
 
@@ -52,7 +52,7 @@ class PeakHead(Head):
         self.laterals, self.paths = nn.ModuleList(laterals[::-1]), nn.ModuleList(paths[::-1])
         self.finest = nn.Identity() if widths[0] == channels else ConvUnit(widths[0], channels, 1)
         hidden = (channels, *branch.head)
-        self.hidden = nn.Sequential(*map(ConvUnit, hidden, hidden[1:]))
+        self.hidden = nn.Sequential(*map(ConvUnit, hidden, hidden[1:], strict=False))
         self.classes, self.has_sizes = classes, has_sizes
         outputs = classes + (5 if has_sizes else 2)
         self.out = ConvUnit(hidden[-1], outputs, 1, norm=False, relu=False)

@@ -46,10 +46,10 @@ class Targets:
     maps: Sequence[Tensor] = ()
     """Their `TargetMaps`, where those have been drawn ahead."""
 
-    def first(self, crops: int) -> "Targets":
+    def first(self, crops: int) -> Targets:
         return Targets(self.points[:crops], self.known[:crops], [m[:crops] for m in self.maps])
 
-    def on(self, device: torch.device | str) -> "Targets":
+    def on(self, device: torch.device | str) -> Targets:
         return Targets(self.points, self.known.to(device), [m.to(device) for m in self.maps])
 
     def drawn(self, classes: int, sigma: float) -> Sequence[Tensor]:

@@ -55,7 +55,7 @@ def publish_csv(table: pa.Table, output: Path, *, overwrite: bool) -> None:
 
 def publish_layer(
     table: pa.Table,
-    wkb: "pa.Array[Any]",
+    wkb: pa.Array[Any],
     output: Path,
     *,
     geometry_type: str,

@@ -110,7 +110,7 @@ class Canvas:
     height: float
 
     @classmethod
-    def over(cls, bounds: Sequence[float], side: float, units: ArrayLike) -> "Canvas":
+    def over(cls, bounds: Sequence[float], side: float, units: ArrayLike) -> Canvas:
         """`side` is its longer one. `units` are steps in x and y of equal ground length."""
         left, bottom, right, top = bounds
         extent = np.array([right - left, top - bottom])

@@ -29,7 +29,7 @@ def _quotas() -> Iterator[int]:
         for names in _QUOTA_FILES:
             try:
                 quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
-            except (OSError, ValueError):  # No such file, or a quota of "max".
+            except OSError, ValueError:  # No such file, or a quota of "max".
                 continue
             if quota > 0:
                 yield math.ceil(quota / period)

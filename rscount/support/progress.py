@@ -22,7 +22,7 @@ class _NoBar:
 
 def progress_bar(
     shown: bool, description: str, total: float, **options: Any
-) -> "AbstractContextManager[tqdm[Any] | _NoBar]":
+) -> AbstractContextManager[tqdm[Any] | _NoBar]:
     """A bar that appears once a job has taken a second.
 
     A command's log file gets none, unless $RSCOUNT_PROGRESS asks for it, as the QGIS plugin does.

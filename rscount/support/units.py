@@ -18,7 +18,7 @@ class Length(NamedTuple):
         return f"{self.amount:.3g} {self.unit}"
 
     @classmethod
-    def parse(cls, text: str) -> "Length":
+    def parse(cls, text: str) -> Length:
         match = re.fullmatch(_NUMBER + "(m|px)", str(text).strip().lower())
         if match is None or not float(match[1]):
             raise SettingError(f"{text!r} needs a length and a unit, such as 6m or 10px.")

@@ -54,7 +54,7 @@ def describe_scores(scores: Mapping[str, Any]) -> str | None:
                 scores
             )
         )
-    except (KeyError, TypeError, ValueError):  # A card's scores are whatever its maker wrote.
+    except KeyError, TypeError, ValueError:  # A card's scores are whatever its maker wrote.
         return None
 
 

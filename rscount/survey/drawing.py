@@ -117,7 +117,7 @@ def _draw(
         predicted=np.bincount(records["class"], minlength=classes).tolist(),
         bounds=list(outline.bounds),
         outline=outline.wkb,
-        points=list(map(DrawnPoint, xs, ys, records["class"].tolist(), scores)),
+        points=list(map(DrawnPoint, xs, ys, records["class"].tolist(), scores, strict=True)),
         image=image,
     )
 

@@ -66,7 +66,7 @@ class Grid:
     down: int
 
     @classmethod
-    def over(cls, ground: Ground, side: float, earlier: Sequence[list[float]] = ()) -> "Grid":
+    def over(cls, ground: Ground, side: float, earlier: Sequence[list[float]] = ()) -> Grid:
         """`side` is in scene pixels. The cells line up with the bounds of `earlier` plots."""
         step = side * ground.units_a_pixel
         corner, far = _corners(ground)

@@ -119,7 +119,8 @@ def _fit_expectation(parts: Parts) -> tuple[float, float]:
     slopes, _ = nnls(guides * steadiness[:, None], parts.true * steadiness)
     explained = slopes * (weights @ guides)
     by_area = max(explained[1] / explained.sum(), _LEAST_BY_AREA) if explained[0] else 1.0
-    true = max(weights @ parts.true, weights.mean())  # Plots with no object do not prove none.
+    # Plots with no object do not prove none.
+    true = max(float(weights @ parts.true), weights.mean())
     per_point = (1 - by_area) * true / (weights @ parts.predicted) if explained[0] else 0.0
     return float(per_point), float(by_area * true / (weights @ parts.area))
 

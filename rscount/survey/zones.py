@@ -93,7 +93,7 @@ class ZoneCounts:
         notes = {"zone_notes": list(self.layer.notes)} if self.layer.notes else {}
         return {"zones": self.rows(), "outside_zones": self.outside, **notes}
 
-    def to_frame(self) -> "geopandas.GeoDataFrame":
+    def to_frame(self) -> geopandas.GeoDataFrame:
         import geopandas
 
         fields, layer = self.table.to_pandas(), self.layer

@@ -121,7 +121,7 @@ class Checkpoint:
             partial.unlink(missing_ok=True)
 
     @classmethod
-    def load(cls, path: Path, fingerprint: str) -> "Checkpoint":
+    def load(cls, path: Path, fingerprint: str) -> Checkpoint:
         again = f"delete {path.parent} to start again"
         tensors: Tensors = defaultdict(dict)
         try:

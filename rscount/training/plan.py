@@ -52,7 +52,7 @@ class Plan:
     """Whether the validation split is trained on too."""
 
     @classmethod
-    def of(cls, dataset: Dataset, recipe: Recipe, start: Model | None) -> "Plan":
+    def of(cls, dataset: Dataset, recipe: Recipe, start: Model | None) -> Plan:
         images, card = dataset.split("train") + dataset.split("val"), start and start.card
         inherited = None
         architecture, margin = recipe.architecture, recipe.network.margin

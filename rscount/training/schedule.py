@@ -24,7 +24,7 @@ class Schedule:
     @classmethod
     def of(
         cls, recipe: Recipe, steps_an_epoch: float, layout: str, few_labels: bool = False
-    ) -> "Schedule":
+    ) -> Schedule:
         seconds = parse_seconds(recipe.time) if recipe.time else math.inf
         epoch = steps_an_epoch * (2 if recipe.mode == "two-stage" else 1)
         if recipe.steps or recipe.epochs or recipe.time:
@@ -34,7 +34,7 @@ class Schedule:
         epochs = usual.epochs_by_layout.get(layout, usual.epochs)
         return cls(max(usual.fewest_steps, math.ceil(epochs * epoch)), usual.seconds(few_labels))
 
-    def after(self, seconds: float) -> "Schedule":
+    def after(self, seconds: float) -> Schedule:
         """What is left once the teacher has had its time."""
         return Schedule(self.steps, max(self.seconds - seconds, _LEAST_LEFT * self.seconds))
 

@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 class LayerInMemory(str):
     """Stands where a layer's path would. As text, it is the layer's name, such as `<zones>`."""
 
-    points: "PointTable | None" = None
+    points: PointTable | None = None
     """The points of a count, which need no reading where points are wanted."""
-    _frame: "geopandas.GeoDataFrame"
+    _frame: geopandas.GeoDataFrame
 
     @classmethod
-    def of_frame(cls, name: str, frame: "geopandas.GeoDataFrame") -> Self:
+    def of_frame(cls, name: str, frame: geopandas.GeoDataFrame) -> Self:
         if frame.active_geometry_name not in frame.columns:
             raise LabelError(f"{name} has no geometry. Choose its column with set_geometry.")
         layer = cls(name)
@@ -33,12 +33,12 @@ class LayerInMemory(str):
         return layer
 
     @classmethod
-    def of_points(cls, name: str, points: "PointTable") -> Self:
+    def of_points(cls, name: str, points: PointTable) -> Self:
         layer = cls(name)
         layer.points = points
         return layer
 
-    def read(self) -> tuple[NDArray[Any], str | None, "pa.Table", dict[str, str]]:
+    def read(self) -> tuple[NDArray[Any], str | None, pa.Table, dict[str, str]]:
         """Its geometries, in an array that may be changed, its CRS, its fields and its metadata."""
         import pyarrow as pa
 
@@ -80,7 +80,7 @@ class LayerInMemory(str):
             raise LabelError(f"Cannot use {self}: {reason(error)}. Drop that column.") from error
 
 
-def _as_gdal_gives_it(values: Any) -> "pa.Array[Any]":
+def _as_gdal_gives_it(values: Any) -> pa.Array[Any]:
     """A pandas column in the plain types of a file's fields. What is none of them becomes text."""
     import pyarrow as pa
 
@@ -93,6 +93,6 @@ def _as_gdal_gives_it(values: Any) -> "pa.Array[Any]":
         is_plain = pa.types.is_primitive(column.type) and not pa.types.is_duration(column.type)
         if is_plain or pa.types.is_string(column.type):
             return column
-    except (pa.ArrowException, OverflowError):  # Python objects, or several types in one column.
+    except pa.ArrowException, OverflowError:  # Python objects, or several types in one column.
         pass
     return pa.array([str(value) for value in values], pa.string(), mask=np.asarray(values.isna()))

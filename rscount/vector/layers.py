@@ -51,7 +51,7 @@ class VectorLayer:
     geometries: NDArray[Any]
     """Valid, straight and two-dimensional; None where a feature has no geometry."""
     crs: str | None
-    table: "pa.Table"
+    table: pa.Table
     """Its fields."""
     metadata: dict[str, str] = field(default_factory=dict)
     """What a GeoPackage or a FlatGeobuf says about the layer."""
@@ -238,7 +238,7 @@ class _Reader:
                 straight = pyogrio.raw.read(self._plain, force_2d=True, **rows, **self._how)[2]
                 return np.asarray(shapely.from_wkb(straight, on_invalid="fix"))
 
-    def _in_utf8(self, fields: "pa.Table") -> "pa.Table":
+    def _in_utf8(self, fields: pa.Table) -> pa.Table:
         """GDAL passes text on as it is, where the file does not say how it is encoded."""
         import pyarrow as pa
 

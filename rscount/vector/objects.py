@@ -31,7 +31,7 @@ class Objects(NamedTuple):
     def total(self) -> int:
         return len(self.xy)
 
-    def take(self, which: Any) -> "Objects":
+    def take(self, which: Any) -> Objects:
         return Objects(*(column[which] for column in self))
 
     def class_numbers(self, classes: Sequence[str]) -> NDArray[np.intp]:
@@ -42,7 +42,7 @@ class Objects(NamedTuple):
         """Which points are in the frame of `scene` or on its edge."""
         return np.asarray(((self.xy >= 0) & (self.xy <= (scene.width, scene.height))).all(1))
 
-    def moved(self, move: Callable[[Floats], Floats]) -> "Objects":
+    def moved(self, move: Callable[[Floats], Floats]) -> Objects:
         """These objects in other coordinates, which `move` gives for N×2 of the present ones."""
         if np.isnan(self.sizes).all():  # Bare points.
             return self._replace(xy=move(self.xy))
@@ -51,14 +51,14 @@ class Objects(NamedTuple):
         return Objects(move(self.xy), self.classes, sizes, outlines)
 
     @classmethod
-    def at(cls, xy: ArrayLike = (), classes: ArrayLike = UNNAMED) -> "Objects":
+    def at(cls, xy: ArrayLike = (), classes: ArrayLike = UNNAMED) -> Objects:
         """Bare points."""
         points = np.asarray(xy, float).reshape(-1, 2)
         names = np.broadcast_to(np.asarray(classes, str), len(points))
         return cls(points, names, np.full(len(points), np.nan), np.full(len(points), None))
 
     @classmethod
-    def outlined(cls, xy: ArrayLike, classes: ArrayLike, shapes: NDArray[Any]) -> "Objects":
+    def outlined(cls, xy: ArrayLike, classes: ArrayLike, shapes: NDArray[Any]) -> Objects:
         """Points with their shapes. A box or polygon with no area has size 0 and no outline."""
         areas = np.where(shapely.get_dimensions(shapes) == 2, shapely.area(shapes), np.nan)
         outlines = shapes.copy()
@@ -66,7 +66,7 @@ class Objects(NamedTuple):
         return cls.at(xy, classes)._replace(sizes=np.sqrt(areas), outlines=outlines)
 
     @classmethod
-    def in_boxes(cls, boxes: ArrayLike, classes: ArrayLike) -> "Objects":
+    def in_boxes(cls, boxes: ArrayLike, classes: ArrayLike) -> Objects:
         """From N×4 left, top, right and bottom."""
         edges = np.asarray(boxes, float).reshape(-1, 4)
         centres = (edges[:, :2] + edges[:, 2:]) / 2
@@ -75,7 +75,7 @@ class Objects(NamedTuple):
     @classmethod
     def in_shapes(
         cls, shapes: Sequence[BaseGeometry] | NDArray[Any], classes: ArrayLike
-    ) -> "Objects":
+    ) -> Objects:
         """One point for each shape: its centroid where that is inside, as it is not in an L."""
         given = np.asarray(shapes, object)
         valid = shapely.make_valid(given)
@@ -89,7 +89,7 @@ class Objects(NamedTuple):
         return cls.outlined(shapely.get_coordinates(points), classes, outlines)
 
     @classmethod
-    def joined(cls, parts: Iterable["Objects"]) -> "Objects":
+    def joined(cls, parts: Iterable[Objects]) -> Objects:
         return cls(*map(np.concatenate, zip(cls.at(), *parts, strict=True)))
 
 

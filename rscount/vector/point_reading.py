@@ -119,7 +119,7 @@ def _layer_batches(source: PathLike) -> Iterator[_Batch]:
         )
 
 
-def _field(layer: VectorLayer, name: str) -> "pa.ChunkedArray[Any] | None":
+def _field(layer: VectorLayer, name: str) -> pa.ChunkedArray[Any] | None:
     names = [plain_name(own) for own in layer.table.column_names]
     return layer.table.column(names.index(name)) if name in names else None
 

@@ -119,7 +119,7 @@ class PointTable:
                 columns[name] = records[name].astype(float).round(digits)
         return columns
 
-    def to_frame(self) -> "geopandas.GeoDataFrame":
+    def to_frame(self) -> geopandas.GeoDataFrame:
         import geopandas
 
         records = self.records()

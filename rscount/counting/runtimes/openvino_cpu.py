@@ -62,7 +62,7 @@ class CpuRuntime:
         self._compiled = openvino.Core().compile_model(graph, "CPU", settings)
         self._idle: SimpleQueue[Any] = SimpleQueue()
 
-    def __call__(self, pixels: Bytes) -> "NamedMaps":
+    def __call__(self, pixels: Bytes) -> NamedMaps:
         outputs = self.outputs(pixels)
         return {name: outputs[name][0] for name in self._maps}
 

@@ -26,7 +26,7 @@ class TorchRuntime:
         self._device_lock = threading.Lock()
 
     @classmethod
-    def in_half_precision(cls, model: Model, device: torch.device) -> "TorchRuntime":
+    def in_half_precision(cls, model: Model, device: torch.device) -> TorchRuntime:
         net = load_network(model).inference_net()
         net.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return cls(net, torch.float16)

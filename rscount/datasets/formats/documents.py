@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 from xml.etree import ElementTree
 
 import msgspec
@@ -15,7 +14,6 @@ from rscount.errors import LabelError, reason
 from rscount.vector.layers import check_label_file
 from rscount.vector.text_files import read_head, read_text
 
-Content = TypeVar("Content")
 _Members = dict[str, msgspec.Raw]
 _LABEL_KEYS = re.compile(r'"(images|annotations|categories|shapes)"\s*:')
 
@@ -36,7 +34,7 @@ def _keys(file: Path) -> frozenset[str]:
     check_label_file(file)
     try:
         content = read_json(file, _Members | list[_Members])  # type: ignore[arg-type]
-    except (LabelError, ValueError, RecursionError):
+    except LabelError, ValueError, RecursionError:
         if _LABEL_KEYS.search(read_head(file)):  # Damaged labels must not pass for another file.
             with parsing(file, "JSON"):
                 raise
@@ -45,7 +43,7 @@ def _keys(file: Path) -> frozenset[str]:
     return frozenset(key for entry in entries for key in entry)
 
 
-def read_json(file: Path, form: type[Content]) -> Content:
+def read_json[Content](file: Path, form: type[Content]) -> Content:
     return msgspec.json.decode(read_text(file), type=form, strict=False)
 
 

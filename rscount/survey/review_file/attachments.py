@@ -8,7 +8,6 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -53,7 +52,6 @@ class PlotPicture(msgspec.Struct, frozen=True):
 
 
 _KINDS = {StoredGround: "ground", _StoredPoints: "points", PlotPicture: "picture"}
-_Attachment = TypeVar("_Attachment", StoredGround, _StoredPoints, PlotPicture)
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,9 @@ def _packed(points: PointTable) -> Iterator[_StoredPoints]:
         yield _StoredPoints(tuple(origin.tolist()), records.tobytes())
 
 
-def _insert(db: sqlite3.Connection, attachments: Iterable[_Attachment]) -> None:
+def _insert(
+    db: sqlite3.Connection, attachments: Iterable[StoredGround | _StoredPoints | PlotPicture]
+) -> None:
     rows = ((_KINDS[type(each)], msgspec.msgpack.encode(each)) for each in attachments)
     db.executemany(f"INSERT INTO {_TABLE} VALUES (?, ?)", rows)
 
@@ -104,7 +104,9 @@ def read_model_points(path: Path) -> Iterator[tuple[Floats, NDArray[np.uint16]]]
         yield records["offset"] + np.array(stored.origin), records["class"]
 
 
-def _read(path: Path, kind: type[_Attachment]) -> Iterator[_Attachment]:
+def _read[Attachment: (StoredGround, _StoredPoints, PlotPicture)](
+    path: Path, kind: type[Attachment]
+) -> Iterator[Attachment]:
     """Row by row, so that the file is not locked while its points are worked on."""
     for (row,) in query(path, f"SELECT rowid FROM {_TABLE} WHERE kind = ?", _KINDS[kind]):
         try:

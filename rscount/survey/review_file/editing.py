@@ -56,7 +56,7 @@ def as_points(xy: Floats, classes: Sequence[str]) -> list[Point]:
 
 
 @contextmanager
-def open_editor(review: ReviewFile, *, writing: bool = True) -> Iterator["Editor"]:
+def open_editor(review: ReviewFile, *, writing: bool = True) -> Iterator[Editor]:
     """All that is done in the block is saved, or none of it."""
     with transaction(review.path) if writing else reading(review.path) as db:
         yield Editor(db, review)
@@ -247,7 +247,7 @@ class PageMarks(NamedTuple):
     """In the whole review. Its points then differ from those drawn, whatever a person saved."""
 
     @classmethod
-    def read(cls, review: ReviewFile, plots: int) -> "PageMarks":
+    def read(cls, review: ReviewFile, plots: int) -> PageMarks:
         numbers = range(1, len(review.design.draws) + 1)
         with reading(review.path) as db:
             histories = [History(db).of_plot(number) for number in numbers]

@@ -1,7 +1,6 @@
 """What `rscount check` remembers of a review, in a table of its GeoPackage."""
 
 import sqlite3
-from typing import TypeVar
 
 import msgspec
 
@@ -38,9 +37,6 @@ class ReviewHistory(msgspec.Struct, frozen=True):
     """The review of that model's count."""
 
 
-_Record = TypeVar("_Record", PlotHistory, ReviewHistory)
-
-
 class History:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -57,7 +53,9 @@ class History:
     def update_plot(self, number: int, **changes: object) -> None:
         self._write(number, msgspec.structs.replace(self.of_plot(number), **changes))
 
-    def _read(self, kind: type[_Record], number: int) -> _Record:
+    def _read[Record: (PlotHistory, ReviewHistory)](
+        self, kind: type[Record], number: int
+    ) -> Record:
         if not self._db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (TABLE,)).fetchall():
             return kind()
         rows = self._db.execute(f"SELECT record FROM {TABLE} WHERE plot = ?", (number,)).fetchall()

@@ -50,7 +50,7 @@ class ReviewFile:
     """Points that are left out of `xy`, since they lie on another of their class."""
 
     @classmethod
-    def read(cls, path: Path) -> "ReviewFile":
+    def read(cls, path: Path) -> ReviewFile:
         check_label_file(path)
         design = read_design(path)
         plots, plots_crs = _read_plots(path)

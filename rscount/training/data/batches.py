@@ -49,7 +49,7 @@ class Batch(NamedTuple):
     tokens: Tensor | None = None
     """B×channels×H/8×W/8 of the teacher's, zero on ground that it did not see."""
 
-    def on(self, device: torch.device | str) -> "Batch":
+    def on(self, device: torch.device | str) -> Batch:
         """A packed batch, as floats on that device."""
         return self._replace(
             pixels=self.pixels.to(device).float(),

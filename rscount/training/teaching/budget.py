@@ -34,7 +34,7 @@ class Budget:
     seconds: float
 
     @classmethod
-    def of(cls, recipe: Recipe, objects: int, *, few_labels: bool) -> "Budget":
+    def of(cls, recipe: Recipe, objects: int, *, few_labels: bool) -> Budget:
         seconds = parse_seconds(recipe.time) if recipe.time else math.inf
         steps = min(recipe.steps or math.inf, seconds * _STEPS_A_SECOND)
         if steps == math.inf:
@@ -63,7 +63,7 @@ class Deadline:
         """The share of the time that has passed."""
         return (time.monotonic() - self._start) / self._seconds
 
-    def part(self, share: float) -> "Deadline":
+    def part(self, share: float) -> Deadline:
         """For that share of the time that is left."""
         if self._seconds == math.inf:
             return self
