@@ -15,6 +15,11 @@ from types import SimpleNamespace
 CUT_SHORT, NO_REPLY = 1, 2
 """Faults, beside any HTTP status."""
 NEVER = 2**62
+NO_SUCH_KEY = (
+    '<?xml version="1.0" encoding="UTF-8"?><Error><Code>NoSuchKey</Code>'
+    "<Message>The specified key does not exist.</Message></Error>"
+)
+"""What S3 answers with its 404."""
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -24,6 +29,8 @@ class Handler(BaseHTTPRequestHandler):
         fault = self.pick_fault(file)
         if fault == NO_REPLY:
             return
+        if not fault and not file.is_file() and self.path.startswith("/bucket/"):
+            self.error_message_format, self.error_content_type = NO_SUCH_KEY, "application/xml"
         if fault > NO_REPLY or not file.is_file():
             self.send_error(fault if fault > NO_REPLY else 404)
             return

@@ -147,7 +147,7 @@ def test_the_relation_loss_alone_moves_the_student_towards_the_teacher():
     student = goal.network.student.groups
     optimiser = torch.optim.Adam([*student.parameters(), *goal.network.adapters.parameters()], 1e-4)
     start, losses = student[0][0].conv.weight.detach().clone(), []
-    for _ in range(15):
+    for _ in range(25):
         loss = goal(batch(), "joint").terms["relation"]
         optimiser.zero_grad()
         loss.backward()
@@ -340,6 +340,8 @@ def test_mixed_precision_trains(tiny, precision):
 
 def test_a_gpu_is_chosen_where_there_is_one(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_80"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 6))
     assert choose_device("auto").type == "cuda"
     for capability, half in (((8, 6), torch.bfloat16), ((7, 5), torch.float16)):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, found=capability: found)

@@ -290,7 +290,8 @@ def stop_after_a_block(monkeypatch, *command):
 
     with monkeypatch.context() as patch:
         patch.setattr(Spool, "add", add_and_stop)
-        assert run(*command).exit_code == 130
+        done = run(*command)
+        assert done.exit_code == 130, done.output
 
 
 @pytest.mark.parametrize("form", ["s3://bucket/", "/vsis3/bucket/", "/vsicurl/{root}/bucket/"])

@@ -145,6 +145,7 @@ class Outputs:
     def stream(self, result: Prediction) -> None:
         if self._to_stdout:
             sys.stdout.writelines(piece.decode() for piece in geojson(result.table))
+            sys.stdout.flush()  # A failure must come before the summary does.
 
 
 def _stamp(output: Path) -> str | None:

@@ -30,7 +30,7 @@ def transaction(path: Path) -> Iterator[sqlite3.Connection]:
     """
     address = f"{path.absolute().as_uri()}?mode=rw"
     try:
-        with closing(sqlite3.connect(address, _WAIT_SECONDS, uri=True)) as db, db:
+        with closing(sqlite3.connect(address, timeout=_WAIT_SECONDS, uri=True)) as db, db:
             _add_spatial_functions(db)
             db.execute("BEGIN IMMEDIATE")
             yield db
