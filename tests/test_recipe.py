@@ -94,10 +94,11 @@ def test_pooling_first_is_the_same_function():
     assert torch.allclose(shared._pool_first(pixels), shared(pixels), atol=1e-3)
 
 
-def test_muons_update_has_singular_values_near_one():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_muons_update_has_singular_values_near_one(dtype):
     torch.manual_seed(0)
     for shape in ((32, 288), (48, 16)):
-        values = torch.linalg.svdvals(orthogonalised(torch.randn(shape) * 50))
+        values = torch.linalg.svdvals(orthogonalised(torch.randn(shape).to(dtype) * 50).float())
         assert 0.6 < values.min() < values.max() < 1.3
 
 

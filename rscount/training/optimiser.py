@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from rscount.network.devices import choose_half
 from rscount.network.layers import ConvUnit
 from rscount.training.recipe import Recipe
 
@@ -21,8 +22,9 @@ class Muon(torch.optim.Optimizer):
     torch's own takes only matrices, and always works in bfloat16, which most CPUs emulate.
     """
 
-    def __init__(self, kernels: Iterable[Tensor], weight_decay: float) -> None:
+    def __init__(self, kernels: Iterable[Tensor], weight_decay: float, dtype: torch.dtype) -> None:
         super().__init__(kernels, {"lr": 0.0, "weight_decay": weight_decay})
+        self._dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -34,7 +36,7 @@ class Muon(torch.optim.Optimizer):
                 state["momentum"] = torch.zeros_like(kernel)
             ahead = kernel.grad.lerp(state["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM), _MOMENTUM)
             rows = ahead.permute(0, 2, 3, 1)  # The order in memory, so that flattening is free.
-            update = orthogonalised(rows.flatten(1))
+            update = orthogonalised(rows.flatten(1).to(self._dtype))
             kernel.mul_(1 - group["lr"] * group["weight_decay"]).add_(
                 update.reshape(rows.shape).permute(0, 3, 1, 2),
                 alpha=-group["lr"] * _ADAM_SIZE * max(update.shape) ** 0.5,
@@ -63,9 +65,11 @@ def optimisers_for(network: nn.Module, recipe: Recipe) -> dict[str, torch.optim.
     units = (module for module in network.modules() if isinstance(module, ConvUnit))
     kernels = dict.fromkeys(unit.conv.weight for unit in units if unit.norm or unit.relu)
     others = [parameter for parameter in network.parameters() if parameter not in kernels]
+    # In float32, orthogonalising takes a fifth of a step.
+    is_half = choose_half(recipe.precision, others[0].device) is torch.bfloat16
     return {
         "optimiser": torch.optim.AdamW(others, weight_decay=0, fused=True),
-        "muon": Muon(kernels, recipe.weight_decay),
+        "muon": Muon(kernels, recipe.weight_decay, torch.bfloat16 if is_half else torch.float32),
     }
 
 
