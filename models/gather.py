@@ -135,8 +135,11 @@ def parts_of(model: str, sources: Sources) -> list[Part]:
             Part("wilds", some(sources.tree_tops_once, 40), False),
         ]
     return [
-        Part("forest", sources.forest),
-        Part("small-forest", training(sources.forest), zoom=0.8),
+        # Many times, or the tree tops would outweigh it fifteen to one.
+        *(
+            Part(f"forest-{zoom:.0%}"[:-1], sources.forest, zoom=zoom)
+            for zoom in (0.8, 0.9, 1, 1.1, 1.2)
+        ),
         Part("large-forest", training(sources.forest), zoom=1.4),
         Part("tree-tops", sources.tree_tops_once),
         Part("towns", some(sources.town_trees, 60), zoom=0.8),
