@@ -57,7 +57,7 @@ def model(tmp_path_factory):
 def trained_model(discs, tmp_path_factory):
     """For the tests of training: trained now, through the command line."""
     path = tmp_path_factory.mktemp("model") / "discs.rscount"
-    run_json("train", "--data", discs, "--steps", 250, "-o", path)
+    run_json("train", "--data", discs, "--steps", 400, "-o", path)
     return path
 
 

@@ -33,6 +33,8 @@ def test_the_gpus_half_precision_path_gives_the_cpus_points(monkeypatch, model, 
         return make(model, torch.device("cpu"))
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_80"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
     monkeypatch.setattr(TorchRuntime, "in_half_precision", on_this_cpu)
     area = {"aoi": (500_000, 6_649_950, 500_060, 6_650_000), "tile_size": 32}
     found = pixels_of(count(scene.path, device="cuda", **area))

@@ -94,7 +94,7 @@ def test_a_labels_shape_follows_its_crop(lie, turn, zoom, is_mirrored):
 
 def test_fine_tuning_changes_the_pixel_size_when_the_objects_need_it(tmp_path, roof_model):
     pixels, boxes = roofs(320, 1)
-    fine = shifted(0) * shifted(0).scale(0.2)  # The same roofs are now a fifth of the size.
+    fine = shifted(0) @ shifted(0).scale(0.2)  # The same roofs are now a fifth of the size.
     save(tmp_path / "small.tif", pixels, transform=fine)
     shapes = shapely.transform(boxes, lambda xy: on_map(xy, fine))
     geopandas.GeoDataFrame(geometry=shapes, crs=UTM).to_file("small.gpkg")

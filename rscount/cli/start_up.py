@@ -50,11 +50,11 @@ def lean_process() -> Iterator[None]:
     @atexit.register  # Before any library's, so that it runs after them all.
     def skip_teardown() -> None:
         """Taking modules and the compiled model apart only frees memory that is freed anyway."""
-        if status == 0:
+        if isinstance(status, int):
             with suppress(OSError):  # Python then reports it, as it tries again.
                 sys.stdout.flush()
                 sys.stderr.flush()
-                os._exit(0)
+                os._exit(status)
 
     try:
         yield

@@ -30,7 +30,12 @@ from rscount.support.wording import counted
 from rscount.training.checkpoint import FILE_NAME, Checkpoint, Progress
 from rscount.training.data.batches import Crops
 from rscount.training.data.cache import CachedRegion, RegionCache
-from rscount.training.data.few_labels import folds_of, parts_for_folds, without_scant_test_split
+from rscount.training.data.few_labels import (
+    folds_of,
+    parts_for_folds,
+    spare_some,
+    without_scant_test_split,
+)
 from rscount.training.data.label_completeness import refuse_scattered_clicks
 from rscount.training.data.unlabelled import unlabelled_windows
 from rscount.training.export.parts import check_exportable, export, size_of
@@ -128,7 +133,8 @@ class _Run:
         taught = self._taught_ground(card, start, labelled, held_out, unlabelled)
         if taught and self._recipe.token_weight:
             network.token_adapter = TokenAdapter(network.student.widths)
-        self._train_student(network, card, self._curriculum(labelled, held_out, taught))
+        studied, spared = spare_some(taught) if self._plan.few_labels else (taught, [])
+        self._train_student(network, card, self._curriculum(labelled, held_out, studied))
         network.token_adapter = None
 
         estimating = None
@@ -139,7 +145,9 @@ class _Run:
         head, is_shared = self._checkpoint.teacher_head, self._recipe.teacher == "shared"
         parts = export(network, samples, estimating, head, trained_shared_teacher=is_shared)
         draft = Model.from_bytes(pack(card, parts), "The new model")
-        fit = fit_thresholds(draft, self._dataset, self._state, taught, progress=self._progress)
+        fit = fit_thresholds(
+            draft, self._dataset, self._state, spared or taught, progress=self._progress
+        )
         return pack(fit.card, parts), fit
 
     def _read_labelled(self) -> tuple[list[CachedRegion], list[CachedRegion]]:

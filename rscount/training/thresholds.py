@@ -51,7 +51,7 @@ def fit_thresholds(
 ) -> ThresholdFit:
     """Thresholds at which misses and false hits cancel, on ground whose labels were not learnt.
 
-    That is the validation split. With few labels it is the `taught` ground, where the count is
+    That is the validation split. With few labels it is some `taught` ground, where the count is
     made the teacher's; or else the fold that was held out for most of the run.
     """
     card, plan, threads = draft.card, state.plan, available_cores()
