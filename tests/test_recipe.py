@@ -25,6 +25,7 @@ from rscount.counting.decoding import DETECTION
 from rscount.datasets.loading import load_dataset
 from rscount.model.file import bundled_models, load_model, starting_model
 from rscount.network.onkl import OnKLNet
+from rscount.network.point_losses import agreement_loss
 from rscount.network.weights import load_network
 from rscount.scoring.metrics import ImageResult, balanced_thresholds
 from rscount.training.data.batches import Crops
@@ -86,6 +87,12 @@ def test_the_consistency_view_is_the_first_crop_transposed(discs):
     assert batch.has_consistency_view
     assert 0.8 < np.corrcoef(first, consistency_view)[0, 1] < 1
     assert (batch.targets.points[0]["xy"][:, ::-1] == batch.targets.points[-1]["xy"]).all()
+
+
+def test_lower_peaks_disagree_more_than_peaks_that_err_both_ways():
+    clean = torch.tensor([0.5, 0.5])
+    lower, either = (agreement_loss(clean, torch.tensor(s)) for s in ([0.4, 0.4], [0.4, 0.6]))
+    assert agreement_loss(clean, clean) == 0 < either < lower / 2
 
 
 def test_pooling_first_is_the_same_function():

@@ -23,6 +23,8 @@ _OFFSET_WEIGHT = 0.4
 """Against the scores, for a cell of error. Less made the scores worse too."""
 _SIZE_WEIGHT = 0.8
 """The same, for a size that is off by a factor of e."""
+_HEIGHT_WEIGHT = 0.5
+"""Of the peaks' height in the agreement loss. More steadied the count little, and cost F1."""
 
 
 def proposal_loss(maps: Maps, targets: Targets) -> Tensor:
@@ -78,3 +80,12 @@ def peak_loss_to(maps: Maps, wanted: Sequence[Tensor], known: Tensor) -> Tensor:
         total = total + _SIZE_WEIGHT * ((maps.sizes - sizes).abs() * for_sizes).sum()
     # A constant divisor: dividing by the batch's objects would blow up on empty crops.
     return _PEAK_WEIGHT * total / known.numel()
+
+
+def agreement_loss(clean: Tensor, degraded: Tensor) -> Tensor:
+    """Two score maps of one crop should be alike, cell by cell and in the height of their peaks.
+
+    Without the second, a network hedges on compressed or soft imagery, and counts too few there.
+    """
+    heights = (clean.square().mean() - degraded.square().mean()).abs()
+    return (clean.detach() - degraded).square().mean() + _HEIGHT_WEIGHT * heights

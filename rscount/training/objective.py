@@ -9,7 +9,7 @@ from torch import Tensor
 from rscount.network.distillation import feature_loss, relation_loss, score_loss
 from rscount.network.heads import Maps
 from rscount.network.onkl import BranchOutput, OnKLNet
-from rscount.network.point_losses import peak_loss, proposal_loss
+from rscount.network.point_losses import agreement_loss, peak_loss, proposal_loss
 from rscount.network.teacher import Teacher
 from rscount.network.tokens import token_loss
 from rscount.training.data.batches import Batch
@@ -80,8 +80,7 @@ class Objective:
                 adapted = network.token_adapter(student.groups)
             terms["tokens"] = recipe.token_weight * token_loss(adapted, batch.tokens)
         if batch.has_consistency_view and len(scores) == len(pixels):
-            gap = scores[0].detach().mT - scores[-1]
-            terms["agreement"] = recipe.agreement_weight * gap.square().mean()
+            terms["agreement"] = recipe.agreement_weight * agreement_loss(scores[0].mT, scores[-1])
         return Outcome(terms, scores.detach())
 
     def _mixed_precision(self) -> torch.autocast:

@@ -44,7 +44,9 @@ _COARSENESS = (0.45, 0.85)
 _SHARPENING = (-0.15, 0.3)
 """From a slight blur to a strong unsharp mask."""
 _NOISE_LEVELS = (1, 7)
-_JPEG_QUALITIES = (45, 95)
+_QUALITIES = (45, 95)
+_WEBP_SHARE = 0.3
+"""Of the compressed crops. WebP smooths away texture that JPEG keeps."""
 _GRAIN_SIDE = 1280
 """More than the largest crop, so that each gets another part of one field of noise."""
 
@@ -89,7 +91,8 @@ def degrade(crop: Bytes, strength: float, jpeg_share: float, rng: Generator) -> 
     elif optics < _COARSE_SHARE + _FILTERED_SHARE:
         crop = _sharpened(crop, rng.uniform(*_SHARPENING))
     if bands >= 3 and rng.random() < jpeg_share:
-        crop = _compressed(crop, int(rng.integers(*_JPEG_QUALITIES)))
+        kind = "WEBP" if rng.random() < _WEBP_SHARE else "JPEG"
+        crop = _compressed(crop, kind, int(rng.integers(*_QUALITIES)))
     values = _recoloured(crop, strength, rng)
     if rng.random() < _NOISY_SHARE * strength:
         values += _grain(side, bands, rng) * np.float32(rng.uniform(*_NOISE_LEVELS))
@@ -166,10 +169,10 @@ def _sharpened(crop: Bytes, amount: float) -> Bytes:
     return _through_pillow(crop, lambda image: image.filter(ImageFilter.Kernel((3, 3), weights, 1)))
 
 
-def _compressed(crop: Bytes, quality: int) -> Bytes:
-    """With the first three bands put through JPEG."""
-    file = io.BytesIO()
-    Image.fromarray(np.ascontiguousarray(crop[..., :3])).save(file, "JPEG", quality=quality)
+def _compressed(crop: Bytes, kind: str, quality: int) -> Bytes:
+    """With the first three bands put through that format."""
+    file, colours = io.BytesIO(), Image.fromarray(np.ascontiguousarray(crop[..., :3]))
+    colours.save(file, kind, quality=quality, method=0)  # WebP's quickest search.
     return np.concatenate([np.asarray(Image.open(file)), crop[..., 3:]], 2)
 
 
