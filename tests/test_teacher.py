@@ -37,6 +37,7 @@ from rscount.imagery.view import InputSpec
 from rscount.model.file import starting_model
 from rscount.network.targets import POINT, Targets, moved
 from rscount.network.weights import load_network, load_teacher_head
+from rscount.training import thresholds
 from rscount.training.data import feed, few_labels
 from rscount.training.data.batches import Batch, Crops
 from rscount.training.data.cache import CachedRegion
@@ -47,6 +48,7 @@ from rscount.training.recipe import make_recipe
 from rscount.training.teaching import lessons, tuning
 from rscount.training.teaching.labelling import look_at
 from rscount.training.teaching.lessons import Teaching
+from rscount.training.validation import count_regions
 
 RGB = InputSpec(("red", "green", "blue"), 0.5)
 
@@ -248,6 +250,27 @@ def test_a_shared_teacher_that_was_not_stored_begins_as_its_student():
     teacher, student = (network.inference_net(name)(pixels) for name in ("teacher", "student"))
     assert torch.allclose(teacher["scores"], student["scores"], atol=1e-5)
     assert student["scores"].std() > 0
+
+
+def test_the_threshold_is_set_on_ground_that_the_student_did_not_learn(
+    clicks, tiny_dinov2, monkeypatch
+):
+    read, cut = {"learnt": set(), "counted": set()}, Crops._cut
+
+    def cutting(self, regions, position, rng):
+        read["learnt"].add(regions[position.region_number].file)
+        return cut(self, regions, position, rng)
+
+    def counting(engine, regions):
+        read["counted"] |= {cached.file for cached in regions}
+        return count_regions(engine, regions)
+
+    monkeypatch.setattr(Crops, "_cut", cutting)
+    monkeypatch.setattr(thresholds, "count_regions", counting)
+    rscount.train("data", pretrained_file=tiny_dinov2, steps=200, batch=2, gsd=0.5)
+    assert len(read["counted"]) == 1
+    assert len(read["learnt"]) == 8
+    assert not read["learnt"] & read["counted"]
 
 
 def test_folds_are_even_and_each_has_objects():

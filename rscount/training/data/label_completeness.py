@@ -22,7 +22,7 @@ from rscount.network.onkl import InferenceNet
 from rscount.network.weights import load_network
 from rscount.training.data.cache import CachedRegion
 
-_TOO_MANY = 4.0
+_TOO_MANY = 3.0
 """Lookalikes for each label. Fully labelled ground has up to about two."""
 _CLOSE = 20
 """Pixels. Labels this close together leave no room for neighbours between them."""
