@@ -30,11 +30,14 @@ parser.add_argument("--models", nargs="+", choices=PLACES, default=list(PLACES))
 args = parser.parse_args()
 
 
-def row(model: str, name: str, place: places.Place) -> tuple[str, ...]:
-    scores = place.evaluate(args, model)
-    counts = [each for each in scores.per_image if place.named in Path(each.image).name]
+def row(model: str, name: str, ground: places.Place | list[places.Place]) -> tuple[str, ...]:
+    counts, interval = [], ""
+    for place in ground if isinstance(ground, list) else [ground]:
+        scores = place.evaluate(args, model)
+        counts += [each for each in scores.per_image if place.named in Path(each.image).name]
+        if scores.f1_interval and not place.named:
+            interval = " ({:.3f} to {:.3f})".format(*scores.f1_interval)
     f1, bias = places.f1_of(counts)
-    interval = " ({:.3f} to {:.3f})".format(*scores.f1_interval) if scores.f1_interval else ""
     return model, name, f"{sum(c.true for c in counts):,}", f"{f1:.3f}{interval}", f"{bias:+.1%}"
 
 

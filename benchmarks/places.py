@@ -1,12 +1,13 @@
 """The labelled places that models are scored on."""
 
 import argparse
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import rscount
 from rscount.datasets.loading import DataOptions, load_dataset
-from rscount.datasets.types import LabelledImage
+from rscount.datasets.types import Dataset, LabelledImage
 
 STATE = "state"
 """Stands for the folder of the whole state's trees."""
@@ -18,6 +19,11 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--state", type=Path, required=True, help="the whole state's tree data")
     parser.add_argument("--work", type=Path, default=Path(__file__).with_name("work"))
     return parser
+
+
+@cache
+def _loaded(path: Path, classes: tuple[str, ...], gsd: float | None) -> Dataset:
+    return load_dataset(path, DataOptions(classes=classes, gsd=gsd, labelled="all"))
 
 
 class Place(NamedTuple):
@@ -34,8 +40,7 @@ class Place(NamedTuple):
         return args.state if self.folder == STATE else args.data / self.folder
 
     def images(self, args: argparse.Namespace) -> list[LabelledImage]:
-        options = DataOptions(classes=self.classes, gsd=self.gsd, labelled="all")
-        images = load_dataset(self.path(args), options).split(self.split)
+        images = _loaded(self.path(args), self.classes, self.gsd).split(self.split)
         return [image for image in images if self.named in Path(image.scene.source).name]
 
     def evaluate(self, args: argparse.Namespace, model: Any, **options: Any) -> rscount.Evaluation:
@@ -54,7 +59,11 @@ INRIA = Place("inria-buildings", "test", 0.3)
 BANEPA = Place("banepa-buildings", "test")
 ESTONIAN_BUILDINGS = Place("estonia-vehicles", "test", 0.2, ("building",))
 ESTONIAN_VEHICLES = Place("estonia-vehicles", "test", 0.2, ("vehicle=car,bus,truck",), "2m")
-AERIAL_CARS = Place("aerial-cars", classes=("vehicle=car,bus,minibus,truck",))
+AERIAL_CARS = [
+    Place("aerial-cars", "all", gsd, ("vehicle=car,bus,minibus,truck",), named=named)
+    for named, gsd in {"DJI-00760": 0.06, "DJI_00": 0.055, "DJI_0762": 0.075, "MOS": 0.125}.items()
+]
+"""The set states no pixel sizes. These make each flight's median car about 4.5 m long."""
 P1888 = Place("dota-sample", "all", 0.266, ("vehicle=large-vehicle,small-vehicle",), named="P1888")
 FOREST = Place("forest-trees", "test")
 OIL_PALMS = Place("oil-palms", gsd=0.12)

@@ -127,8 +127,5 @@ def column(model: str) -> dict[str, str]:
     return {name: " / ".join(own) for name, own in cells.items()}
 
 
-columns = [column(model) for model in args.models]
-print_table(
-    ("Imagery", *(f"`{model}`" for model in args.models)),
-    ((name, *(each[name] for each in columns)) for name in columns[0]),
-)
+for model in args.models:
+    print_table(("Imagery", f"`{model}`"), column(model).items())

@@ -42,6 +42,8 @@ def test_with_nothing_found_there_is_no_agreement_and_no_warning(tmp_path, model
         (Recheck(100, 100, 60, 22), True),
         (Recheck(2, 1, 1, 40), True),
         (Recheck(4, 3, 1, 3), False),
+        (Recheck(8, 1, 1, 6), True),
+        (Recheck(6, 5, 3, 3), False),
     ],
 )
 def test_doubt_needs_disagreement_or_near_misses_in_numbers(recheck, is_doubted):

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 @options.overwrite
 @options.reporting
 def estimate(as_json: bool, progress: bool, **arguments: Any) -> None:
-    """Give the true total and a 95% interval, from a checked REVIEW."""
+    """Give the true total and a 95% interval from a REVIEW."""
     result = rscount.estimate(**arguments)
     if as_json:
         print_json(result.to_dict())
