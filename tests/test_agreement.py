@@ -16,13 +16,15 @@ def test_on_ground_that_it_knows_a_model_agrees_with_itself(scene, model, tile_s
     assert result["warnings"] == []
 
 
-def test_ground_that_it_does_not_know_is_said_in_the_summary_the_json_and_the_report(tmp_path):
+def test_ground_that_it_does_not_know_is_said_in_the_summary_the_json_and_the_report(
+    tmp_path, model
+):
     coarse = np.random.default_rng(0).normal(0, 30, (1, 130, 130)).repeat(4, 1).repeat(4, 2)
     save(
         tmp_path / "a.tif",
         (coarse + np.array([80, 100, 72])[:, None, None]).clip(3, 250).astype("u1"),
     )
-    command = "predict", "a.tif", "--model", "trees", "--threshold", 0.1
+    command = "predict", "a.tif", "--model", model
     [warning] = run_json(*command, "--report", "report.html")["warnings"]
     assert "rscount check" in warning
     assert "Do not trust this count" in Path("report.html").read_text()

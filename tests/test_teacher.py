@@ -269,7 +269,7 @@ def test_the_threshold_is_set_on_ground_that_the_student_did_not_learn(
     monkeypatch.setattr(thresholds, "count_regions", counting)
     rscount.train("data", pretrained_file=tiny_dinov2, steps=200, batch=2, gsd=0.5)
     assert len(read["counted"]) == 1
-    assert len(read["learnt"]) == 8
+    assert len(read["learnt"]) == 5  # The three labelled pictures, and two of three windows.
     assert not read["learnt"] & read["counted"]
 
 

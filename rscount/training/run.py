@@ -30,12 +30,7 @@ from rscount.support.wording import counted
 from rscount.training.checkpoint import FILE_NAME, Checkpoint, Progress
 from rscount.training.data.batches import Crops
 from rscount.training.data.cache import CachedRegion, RegionCache
-from rscount.training.data.few_labels import (
-    folds_of,
-    parts_for_folds,
-    spare_some,
-    without_scant_test_split,
-)
+from rscount.training.data.few_labels import folds_of, parts_for_folds, without_scant_test_split
 from rscount.training.data.label_completeness import refuse_scattered_clicks
 from rscount.training.data.unlabelled import unlabelled_windows
 from rscount.training.export.parts import check_exportable, export, size_of
@@ -48,6 +43,7 @@ from rscount.training.scale_estimator import WINDOW, fit_scale_estimator
 from rscount.training.schedule import Schedule
 from rscount.training.start import Start
 from rscount.training.teaching.budget import Budget
+from rscount.training.teaching.labelling import spare_some
 from rscount.training.teaching.lessons import Teaching
 from rscount.training.thresholds import ThresholdFit, fit_thresholds
 from rscount.training.validation import lowest_thresholds, validate

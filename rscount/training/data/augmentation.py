@@ -38,6 +38,8 @@ _COARSE_SHARE = 0.2
 _FILTERED_SHARE = 0.2
 _NOISY_SHARE = 0.2
 _GREY_SHARE = 0.04
+_WAVY_SHARE = 0.25
+"""Of the drawn empty ground."""
 
 _COARSENESS = (0.45, 0.85)
 """A model takes imagery up to 2.5 times as coarse as its own."""
@@ -133,10 +135,21 @@ def blank_ground(side: int, bands: int, rng: Generator) -> Bytes:
         shape = side // cell + 2, int(side / cell / stretch) + 2
         coarse = Image.fromarray(rng.standard_normal(shape, np.float32))
         relief += np.asarray(coarse.resize((side, side), FILTER)) * np.float32(cell**smoothness)
+    if rng.random() < _WAVY_SHARE:
+        relief = relief / relief.std() * rng.uniform(0.05, 0.5) + _waves(side, rng)
     relief = np.rot90(relief, int(rng.integers(2))) * (2 ** rng.uniform(0.5, 5.3) / relief.std())
     colour = rng.uniform(40, 240) + rng.normal(0, 12, bands)
     grain = _grain(side, bands, rng) * 2 ** rng.uniform(-1, 4.5)
     return np.asarray(colour + relief[..., None] + grain).clip(_DARKEST, 255).astype(np.uint8)
+
+
+def _waves(side: int, rng: Generator) -> NDArray[np.float32]:
+    """Winding crests, which a network takes for rows of trees unless it has seen them."""
+    length, angle = 2 ** rng.uniform(2.5, 5.5), rng.uniform(0, np.pi)
+    along = np.arange(side) * np.cos(angle) + np.arange(side)[:, None] * np.sin(angle)
+    bends = Image.fromarray(rng.standard_normal((int(rng.integers(2, 7)),) * 2, np.float32))
+    winding = np.asarray(bends.resize((side, side), FILTER)) * rng.uniform(0, 4)
+    return np.asarray(np.sin(2 * np.pi * along / length + winding), np.float32)
 
 
 def _recoloured(crop: Bytes, strength: float, rng: Generator) -> NDArray[np.float32]:

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from rscount.datasets.adjoining import join_images
 from rscount.datasets.types import Dataset, LabelledImage
-from rscount.training.data.cache import CachedRegion
 
 FOLDS = 3
 """More would each cost a head, and gain little on a hundred labels."""
@@ -21,8 +20,6 @@ _FEW_IN_ALL = 500
 """A test split drawn from fewer would say little, and its labels are needed."""
 _LARGEST_PART = 0.45
 """Of all the labels. An image with more is cut, so that the folds can be even."""
-_SPARED = 5
-"""One in this many of the teacher's regions sets the threshold, and is not trained on."""
 
 
 def _objects(images: Sequence[LabelledImage]) -> int:
@@ -75,14 +72,3 @@ def folds_of(objects: Sequence[int]) -> NDArray[np.intp]:
         folds[number] = loads.argmin() if counts[number] else turn % FOLDS
         loads[folds[number]] += counts[number]
     return np.asarray(np.argsort(np.argsort(loads, kind="stable"))[folds])  # The lightest first.
-
-
-def spare_some(taught: Sequence[CachedRegion]) -> tuple[list[CachedRegion], list[CachedRegion]]:
-    """The teacher's regions to train on, and a share of both busy and empty ones to leave unseen.
-
-    A student scores higher on ground that it has learnt. A threshold set there counts too few.
-    """
-    ranked = sorted(taught, key=lambda cached: cached.points["weight"].sum())
-    spared = ranked[_SPARED // 2 :: _SPARED]
-    files = {cached.file for cached in spared}
-    return [cached for cached in taught if cached.file not in files], spared

@@ -27,6 +27,8 @@ _PATCH = 288
 _MARGIN = STRIDE
 _DOUBT = 0.5
 """A point within this share of the threshold either way is taught as partly an object."""
+_SPARED = 5
+"""One in this many of the teacher's regions sets the threshold, and is not trained on."""
 
 
 class Look(NamedTuple):
@@ -104,3 +106,14 @@ def as_labels(result: ImageResult, thresholds: Sequence[float]) -> Points:
 def sure_points(cached: CachedRegion) -> CachedRegion:
     """A taught region with only the points that the teacher would count."""
     return replace(cached, points=cached.points[cached.points["weight"] > 0.5])
+
+
+def spare_some(taught: Sequence[CachedRegion]) -> tuple[list[CachedRegion], list[CachedRegion]]:
+    """The teacher's regions to train on, and a share of both busy and empty ones to leave unseen.
+
+    A student scores higher on ground that it has learnt. A threshold set there counts too few.
+    """
+    ranked = sorted(taught, key=lambda cached: cached.points["weight"].sum())
+    spared = ranked[_SPARED // 2 :: _SPARED]
+    files = {cached.file for cached in spared}
+    return [cached for cached in taught if cached.file not in files], spared
