@@ -28,8 +28,9 @@ _MOST_NEAR_MISSES = 0.45
 """For each point. This parted them too, and also speaks where a model finds next to nothing."""
 _TELLING = 20
 """Fewer points than this can disagree by chance."""
-_FEWEST, _PLAIN_DISAGREEMENT = 8, 0.4
-"""But not this much: a model that finds next to nothing must be heard too."""
+_FEWEST = 8
+_LEAST_AGREEMENT_OF_FEW = 0.4
+"""From `_FEWEST` points up to `_TELLING`, chance seldom takes the agreement below this."""
 
 
 class Recheck(NamedTuple):
@@ -55,7 +56,7 @@ class Recheck(NamedTuple):
     def doubt(self) -> str | None:
         """Why the count should not be trusted, if it should not."""
         both = self.found + self.turned
-        least = _LEAST_AGREEMENT if both >= _TELLING else _PLAIN_DISAGREEMENT
+        least = _LEAST_AGREEMENT if both >= _TELLING else _LEAST_AGREEMENT_OF_FEW
         if both >= _FEWEST and (self.agreement or 0) < least:
             return f"only {self.agreement:.0%} of a sample's points recur in a turned copy"
         if self.near_misses >= max(_TELLING / 2, _MOST_NEAR_MISSES * self.turned):
